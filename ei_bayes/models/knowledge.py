@@ -14,8 +14,8 @@ import pandas as pd
 
 from ei_bayes.data.margins import Margins
 from ei_bayes.errors import InputError, first_few, unknown
-from ei_bayes.models.outcome_pmf import kernel
 from ei_bayes.models.unit_tables import UnitTables, clear_cells, expected_tables
+from ei_bayes.numerics.jit import reordered
 
 USUAL_LOYALTY = 0.8
 
@@ -131,7 +131,7 @@ def statements(
     return rows, masks, powers
 
 
-@kernel
+@reordered
 def log_statements(
     weights: np.ndarray,
     pattern: np.ndarray,

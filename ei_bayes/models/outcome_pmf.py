@@ -19,7 +19,8 @@ The kernels work on blocks of units, with the unit as the last axis, so that the
 import math
 
 import numpy as np
-from numba import njit
+
+from ei_bayes.numerics.jit import reordered
 
 BLOCK = 64
 DEGREES = 8
@@ -27,10 +28,8 @@ DEGREES = 8
 _JITTER = 0.02  # Added to each variance, so that a count stays possible where its rate is zero.
 _FAR = 1e9
 
-kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "arcp", "nsz"})
 
-
-@kernel
+@reordered
 def _tail_and_density(t: float) -> tuple[float, float]:
     """P(T > |t|), in a form without cancellation, and the density at t."""
     root = 1 / math.sqrt(8 + t * t)
@@ -40,7 +39,7 @@ def _tail_and_density(t: float) -> tuple[float, float]:
     return tail, 35 / 32 * (cosine2 * cosine2) * (cosine2 * cosine2) * root
 
 
-@kernel
+@reordered
 def _moments(rates: np.ndarray, people: np.ndarray, mean: np.ndarray, cov: np.ndarray) -> None:
     """Fill in the mean, and the lower triangle of the multinomials' covariance, for all outcomes but one."""
     groups, free, width = rates.shape
@@ -58,7 +57,7 @@ def _moments(rates: np.ndarray, people: np.ndarray, mean: np.ndarray, cov: np.nd
                     cov[c, d, i] -= people[r, i] * rates[r, c, i] * rates[r, d, i]
 
 
-@kernel
+@reordered
 def _eliminate(plain: np.ndarray, effect: np.ndarray, cov: np.ndarray, slope: np.ndarray) -> None:
     """Gaussian elimination on ``plain * effect``, into ``cov``.
 
@@ -80,7 +79,7 @@ def _eliminate(plain: np.ndarray, effect: np.ndarray, cov: np.ndarray, slope: np
                     cov[c, d, i] -= slope[c, k, i] * cov[d, k, i]
 
 
-@kernel
+@reordered
 def log_pmf(
     rates: np.ndarray,
     dispersion: float,
@@ -211,7 +210,7 @@ def draw_counts(
     return counts
 
 
-@kernel
+@reordered
 def total_log_pmf(
     rates: np.ndarray,
     dispersion: np.ndarray,

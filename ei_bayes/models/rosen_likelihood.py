@@ -14,7 +14,8 @@ import numpy as np
 
 from ei_bayes.data.margins import Margins
 from ei_bayes.errors import InputError
-from ei_bayes.numerics.elementary import exp, kernel, lgamma_digamma, log_gamma_draw, summing
+from ei_bayes.numerics.elementary import exp, lgamma_digamma, log_gamma_draw
+from ei_bayes.numerics.jit import kernel, reordered
 
 _FIRST_TABLES, _MOST_TABLES = 400_000, 4_000_000  # in all, but from 1,000 to 40,000 a unit
 _AIM_ERROR, _MAX_ERROR = 0.03, 0.35
@@ -127,7 +128,7 @@ def _table(
     return weight
 
 
-@summing
+@reordered
 def _shares_of_mixture(densities: np.ndarray, own: float) -> float:
     """Turn log densities into densities relative to ``own``, and return their mean."""
     total = 0.0

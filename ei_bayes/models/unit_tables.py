@@ -8,14 +8,14 @@ import math
 
 import numpy as np
 
-from ei_bayes.models.outcome_pmf import kernel
+from ei_bayes.numerics.jit import reordered
 
 _BLOCK = 128
 _MAX_SWEEPS = 300
 _TINY = 1e-100
 
 
-@kernel
+@reordered
 def _rescale(
     weights: np.ndarray, other: np.ndarray, margin: np.ndarray, own: np.ndarray, sums: np.ndarray, bold: bool
 ) -> float:
@@ -34,7 +34,7 @@ def _rescale(
     return missed
 
 
-@kernel
+@reordered
 def _fit_block(
     table: np.ndarray, flipped: np.ndarray, rows: np.ndarray, columns: np.ndarray, tolerance: float
 ) -> None:
@@ -62,7 +62,7 @@ def _fit_block(
                 table[r, c, i] *= by_row[r, i] * by_column[c, i]
 
 
-@kernel
+@reordered
 def _scatter(mean: float, variance: float, low: float, high: float, normal: float, uniform: float) -> float:
     """A whole number in [low, high] with about this mean and variance.
 
@@ -79,7 +79,7 @@ def _scatter(mean: float, variance: float, low: float, high: float, normal: floa
     return min(max(np.floor(value + uniform), low), high)
 
 
-@kernel
+@reordered
 def _draw_block(
     table: np.ndarray, rows: np.ndarray, columns: np.ndarray, effect: np.ndarray, noise: np.ndarray
 ) -> None:
@@ -135,7 +135,7 @@ def _draw_block(
             table[groups - 1, c, i] = columns[c, i]
 
 
-@kernel
+@reordered
 def _tables(
     weights: np.ndarray,
     pattern: np.ndarray,
@@ -179,7 +179,7 @@ def _tables(
     return cells
 
 
-@kernel
+@reordered
 def expected_tables(
     weights: np.ndarray,
     pattern: np.ndarray,
@@ -228,7 +228,7 @@ class UnitTables:
         return cells
 
 
-@kernel
+@reordered
 def _reroute(table: np.ndarray, allowed: np.ndarray, group: int, outcome: int) -> bool:
     """Move people out of one cell along a cycle that keeps the margins and adds only to allowed cells."""
     groups, outcomes = table.shape
@@ -256,7 +256,7 @@ def _reroute(table: np.ndarray, allowed: np.ndarray, group: int, outcome: int) -
     return True
 
 
-@kernel
+@reordered
 def clear_cells(cells: np.ndarray, allowed: np.ndarray) -> np.ndarray:
     """Empty the cells that are not ``allowed``, in place. Marks the units whose margins rule that out."""
     stuck = np.zeros(len(cells), dtype=np.bool_)

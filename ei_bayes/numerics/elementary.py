@@ -8,13 +8,10 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import njit, types
+from numba import types
 from numba.extending import intrinsic
 
-kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
-inlined = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"}, forceinline=True)
-# A sum is vectorised only if its terms may be reordered.
-summing = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
+from ei_bayes.numerics.jit import inlined, kernel, reordered
 
 _LN2_HIGH, _LN2_LOW = 0.693145751953125, 1.4286068203094173e-06
 _ROUNDER = 1.5 * 2.0**52  # adding this leaves the nearest integer in the low bits
@@ -81,7 +78,7 @@ def lgamma_digamma(x: float) -> tuple[float, float]:
     return lgamma, digamma - slope / product
 
 
-@summing
+@reordered
 def dot(a: np.ndarray, b: np.ndarray) -> float:
     """The inner product of two vectors, which are too short to be worth a call to BLAS."""
     total = 0.0

@@ -7,7 +7,7 @@ import numpy as np
 
 from ei_bayes.data.areas import pool
 from ei_bayes.data.margins import Margins
-from ei_bayes.numerics.elementary import kernel
+from ei_bayes.numerics.jit import kernel
 
 _KEPT_BYTES, _MOST_KEPT_BYTES = 2**27, 2**31
 _FEWEST_KEPT, _MOST_KEPT = 64, 1000

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from ei_bayes.models.family import Draw, Family
-from ei_bayes.models.outcome_pmf import kernel
+from ei_bayes.numerics.jit import reordered
 from ei_bayes.sampling.calibrated.density import Target, log_density, pack, target_of, unpack
 from ei_bayes.sampling.calibrated.metric import Metric, laplace, pull, push
 from ei_bayes.sampling.chain import Chain
@@ -19,7 +19,7 @@ _TARGET_ACCEPT = 0.85
 _DIVERGENCE = 1000.0
 
 
-@kernel
+@reordered
 def _turned(first: np.ndarray, last: np.ndarray, total: np.ndarray) -> bool:
     """Whether a stretch with these end momenta and this sum of momenta has begun to double back."""
     from_first, from_last = 0.0, 0.0
@@ -29,7 +29,7 @@ def _turned(first: np.ndarray, last: np.ndarray, total: np.ndarray) -> bool:
     return from_first <= 0 or from_last <= 0
 
 
-@kernel
+@reordered
 def _transition(
     target: Target,
     metric: Metric,

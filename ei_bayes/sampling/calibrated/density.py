@@ -20,7 +20,8 @@ import numpy as np
 from ei_bayes.data.margins import Margins
 from ei_bayes.models.bias import score_count
 from ei_bayes.models.family import Draw
-from ei_bayes.models.outcome_pmf import kernel, log_pmf
+from ei_bayes.models.outcome_pmf import log_pmf
+from ei_bayes.numerics.jit import reordered
 from ei_bayes.sampling.calibrated.poll import Poll, add_poll, poll_of
 
 if TYPE_CHECKING:
@@ -120,7 +121,7 @@ def pack(target: Target, values: Draw, rng: np.random.Generator) -> np.ndarray:
     return np.concatenate([np.ravel(part) for part in parts])
 
 
-@kernel
+@reordered
 def _simplex(point: np.ndarray, knee: np.ndarray) -> np.ndarray:
     """The rates, their slopes in the scores, and the slopes of their log slopes.
 
@@ -148,7 +149,7 @@ def _simplex(point: np.ndarray, knee: np.ndarray) -> np.ndarray:
     return found
 
 
-@kernel
+@reordered
 def _back_to_scores(target: Target, point: np.ndarray, simplex: np.ndarray, gradient: np.ndarray) -> float:
     """The log Dirichlet prior and Jacobian. Turns the gradient in the log rates into one in the scores."""
     rates, slopes, curves = simplex[0], simplex[1], simplex[2]
@@ -178,7 +179,7 @@ def _back_to_scores(target: Target, point: np.ndarray, simplex: np.ndarray, grad
     return value
 
 
-@kernel
+@reordered
 def _log_prior(target: Target, point: np.ndarray, gradient: np.ndarray) -> float:
     """The log prior density of the scales and effects, up to a constant. Writes its gradient."""
     groups, outcomes = target.allowed.shape
@@ -203,7 +204,7 @@ def _log_prior(target: Target, point: np.ndarray, gradient: np.ndarray) -> float
     return value
 
 
-@kernel
+@reordered
 def log_density(target: Target, point: np.ndarray) -> tuple[float, np.ndarray]:
     """The log posterior density, up to a constant, and its gradient."""
     groups, outcomes = target.allowed.shape

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import minimize
 
-from ei_bayes.models.outcome_pmf import kernel
+from ei_bayes.numerics.jit import reordered
 from ei_bayes.sampling.calibrated.density import Target, log_density, scores_of
 
 _MOST_SHARED, _MOST_ENTRIES = 2_000, 20_000_000
@@ -27,7 +27,7 @@ class Metric(NamedTuple):
     borders: np.ndarray
 
 
-@kernel
+@reordered
 def _multiply(matrix: np.ndarray, vector: np.ndarray, total: np.ndarray, transposed: bool) -> None:
     """Add the product to ``total``."""
     for row in range(len(matrix)):
@@ -41,7 +41,7 @@ def _multiply(matrix: np.ndarray, vector: np.ndarray, total: np.ndarray, transpo
             total[row] += product
 
 
-@kernel
+@reordered
 def push(metric: Metric, standard: np.ndarray) -> np.ndarray:
     """A move in standard coordinates as a move of the parameters."""
     scaled, shared, size = metric.scale * standard, len(metric.head), metric.blocks.shape[1]
@@ -56,7 +56,7 @@ def push(metric: Metric, standard: np.ndarray) -> np.ndarray:
     return move
 
 
-@kernel
+@reordered
 def pull(metric: Metric, gradient: np.ndarray) -> np.ndarray:
     """A gradient in the parameters as one in standard coordinates: the transpose of :func:`push`."""
     shared, size = len(metric.head), metric.blocks.shape[1]

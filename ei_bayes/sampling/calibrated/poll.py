@@ -7,7 +7,7 @@ import numpy as np
 
 from ei_bayes.models import bias
 from ei_bayes.models.knowledge import log_statements
-from ei_bayes.models.outcome_pmf import kernel
+from ei_bayes.numerics.jit import reordered
 
 if TYPE_CHECKING:
     from ei_bayes.models._calibrated import Calibrated
@@ -31,7 +31,7 @@ def poll_of(family: "Calibrated") -> Poll | None:
     return Poll((family.pattern, *margins, *family.statements), family.allowed, family.terms)
 
 
-@kernel
+@reordered
 def _averages(rates: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
     """Each pattern's average person; and Pearson's phi of the mean pattern, with its gradient in any one."""
     patterns, groups, outcomes = rates.shape
@@ -50,7 +50,7 @@ def _averages(rates: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, float,
     return averages, phi, gradient
 
 
-@kernel
+@reordered
 def add_poll(
     poll: Poll | None,
     rates: np.ndarray,

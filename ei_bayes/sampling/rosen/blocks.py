@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ei_bayes.data.margins import Margins
-from ei_bayes.numerics.elementary import exp, kernel
+from ei_bayes.numerics.elementary import exp
+from ei_bayes.numerics.jit import kernel
 
 LANES = 64
 

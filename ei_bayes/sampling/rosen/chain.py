@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ei_bayes.models.family import Draw, Family
-from ei_bayes.numerics.elementary import kernel
+from ei_bayes.numerics.jit import kernel
 from ei_bayes.sampling.chain import Chain
 from ei_bayes.sampling.rosen.blocks import Units, alphas, arrange, from_blocks, to_blocks, unit_rates
 from ei_bayes.sampling.rosen.joint import Cloud, Prior, Tuning, joint_move, lift

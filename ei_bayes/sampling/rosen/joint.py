@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ei_bayes.numerics.elementary import dot, exp, kernel, lgamma_digamma, log, log_gamma_draw
+from ei_bayes.numerics.elementary import dot, exp, lgamma_digamma, log, log_gamma_draw
+from ei_bayes.numerics.jit import kernel
 from ei_bayes.sampling.rosen.blocks import LANES, Units, alphas, log_alphas
 from ei_bayes.sampling.rosen.transport import carry, drift, mix, scores
 from ei_bayes.sampling.rosen.within import normalise

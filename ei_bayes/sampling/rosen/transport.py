@@ -17,7 +17,8 @@ Reversing the change of alpha negates the tilt, so the map is reversible, and it
 
 import numpy as np
 
-from ei_bayes.numerics.elementary import exp, inlined, kernel, log
+from ei_bayes.numerics.elementary import exp, log
+from ei_bayes.numerics.jit import inlined, kernel
 from ei_bayes.sampling.rosen.blocks import LANES
 
 _TOLERANCE = 1e-8

@@ -8,7 +8,8 @@ import math
 
 import numpy as np
 
-from ei_bayes.numerics.elementary import exp, inlined, kernel, log, log_gamma_draw
+from ei_bayes.numerics.elementary import exp, log, log_gamma_draw
+from ei_bayes.numerics.jit import inlined, kernel
 from ei_bayes.sampling.rosen.blocks import LANES, Units
 
 _SWEEPS = 2
