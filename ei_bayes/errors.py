@@ -3,6 +3,7 @@
 import difflib
 import importlib
 from collections.abc import Iterable
+from numbers import Integral
 from types import ModuleType
 
 
@@ -27,6 +28,18 @@ def unknown(kind: str, name: object, known: Iterable[object]) -> InputError:
     nearest = difflib.get_close_matches(str(name), names, n=1, cutoff=0.4)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     return InputError(f"Unknown {kind} {name!r}.{hint} Choose from: {first_few(names, 20) or 'none'}.")
+
+
+def check_choice(kind: str, name: object, known: Iterable[object]) -> None:
+    """Refuse a name that is not among ``known``."""
+    if name not in (names := list(known)):
+        raise unknown(kind, name, names)
+
+
+def check_count(name: str, value: object, least: int = 1) -> None:
+    """Refuse an argument that is not a whole number of at least ``least``."""
+    if not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name} must be a whole number, at least {least}; got {value!r}.")
 
 
 def check_ci_prob(ci_prob: float) -> None:

@@ -30,16 +30,16 @@ def new_record(data: Margins | None, **entries: Any) -> dict[str, Any]:
     }
 
 
-def write_record(idata: xr.DataTree, record: dict[str, Any]) -> None:
+def write_record(fit: xr.DataTree, record: dict[str, Any]) -> None:
     """Store a record in a result, in place."""
-    idata.attrs[RECORD] = json.dumps(record, default=lambda value: np.asarray(value).tolist())
+    fit.attrs[RECORD] = json.dumps(record, default=lambda value: np.asarray(value).tolist())
 
 
-def record_of(idata: xr.DataTree) -> dict[str, Any]:
+def record_of(fit: xr.DataTree) -> dict[str, Any]:
     """How a fit was made: versions, model, priors, options, seed, data hash, adjustments, convergence."""
-    if not isinstance(idata, xr.DataTree) or RECORD not in idata.attrs:
+    if not isinstance(fit, xr.DataTree) or RECORD not in fit.attrs:
         raise InputError("This is not an ei_bayes fit. Make one with ei.fit or ei.sample, or ei.load one.")
-    return json.loads(idata.attrs[RECORD])
+    return json.loads(fit.attrs[RECORD])
 
 
 def data_groups(data: Margins) -> dict[str, xr.Dataset]:
@@ -58,14 +58,14 @@ def data_groups(data: Margins) -> dict[str, xr.Dataset]:
     }
 
 
-def margins_of(idata: xr.DataTree) -> Margins:
+def margins_of(fit: xr.DataTree) -> Margins:
     """The margins that a fit was made from."""
-    record = record_of(idata)
+    record = record_of(fit)
     if record["data_hash"] is None:
         raise InputError(
             "This fit has no margins. Use ArviZ on it, or sample with ei.sample(model, data=data)."
         )
-    constant, observed = idata.children["constant_data"].dataset, idata.children["observed_data"].dataset
+    constant, observed = fit.children["constant_data"].dataset, fit.children["observed_data"].dataset
     covariates = {name: constant[f"covariate_{i}"].values for i, name in enumerate(record["covariates"])}
     return Margins(
         constant["group_counts"].values,

@@ -19,7 +19,7 @@ _CELLS_PER_KAPPA = 30_000_000
 
 
 def kappa_curve(
-    idata: xr.DataTree,
+    fit: xr.DataTree,
     kappas: Sequence[float] | None = None,
     quantity: Callable[[xr.DataArray], xr.DataArray] | None = None,
     ci_prob: float = 0.95,
@@ -49,17 +49,17 @@ def kappa_curve(
     With a ``quantity``, ``above_zero`` is the probability that it is positive.
     """
     check_ci_prob(ci_prob)
-    record = record_of(idata)
+    record = record_of(fit)
     if record["model"] != "calibrated":
         raise InputError(f"Only the calibrated model has a kappa; this fit is of {record['model']!r}.")
     grid = pd.to_numeric(np.ravel(KAPPAS if kappas is None else kappas), errors="coerce").astype(float)
     if not len(grid) or not ((grid >= 0) & (grid <= 5)).all():
         raise InputError(f"kappas must be numbers from 0 to 5; got {kappas!r}.")
-    family = cast("Calibrated", family_of(idata, allow_modified=True))
+    family = cast("Calibrated", family_of(fit, allow_modified=True))
     if draws is None:
         affordable = _CELLS_PER_KAPPA // int(np.prod(family.data.shape))
         draws = -(-min(max(affordable, 40), 400) // record["chains"])
-    chosen = stacked(select_draws(idata, draws, len(family.data.units)))
+    chosen = stacked(select_draws(fit, draws, len(family.data.units)))
     coords = {"group": list(family.data.groups), "outcome": list(family.data.outcomes)}
 
     tables = []

@@ -13,7 +13,7 @@ from ei_bayes.results.draws import family_of, generator, per_draw, select_draws,
 
 
 def compute_log_likelihood(
-    idata: xr.DataTree,
+    fit: xr.DataTree,
     *,
     draws: int | None = None,
     random_seed: int | np.random.Generator | None = None,
@@ -36,18 +36,18 @@ def compute_log_likelihood(
         Accept a model that had terms added after its factory returned it. That is right only if they leave
         the distribution of a unit, given the shared parameters, as it was.
     """
-    family = family_of(idata, allow_modified=allow_modified)
+    family = family_of(fit, allow_modified=allow_modified)
     units = list(family.data.units)
-    posterior = select_draws(idata, draws, len(units), like="posterior_predictive")
-    values = family.log_likelihood(stacked(posterior), generator(idata, random_seed))
+    posterior = select_draws(fit, draws, len(units), like="posterior_predictive")
+    values = family.log_likelihood(stacked(posterior), generator(fit, random_seed))
     shape = (posterior.sizes["chain"] * posterior.sizes["draw"], len(units))
     if np.shape(values) != shape:
         raise InputError(f"log_likelihood must return (draw, unit) values, {shape}; got {np.shape(values)}.")
     if not (finite := np.isfinite(values).all(axis=0)).all():
         where = first_few(np.array(units)[~finite])
         raise InputError(f"The log likelihood of model {family.name!r} is not finite in unit(s) {where}.")
-    idata["log_likelihood"] = xr.Dataset({"outcome_counts": per_draw(values, posterior, {"unit": units})})
-    return idata
+    fit["log_likelihood"] = xr.Dataset({"outcome_counts": per_draw(values, posterior, {"unit": units})})
+    return fit
 
 
 def compare(fits: Mapping[str, xr.DataTree], **keywords: Any) -> pd.DataFrame:

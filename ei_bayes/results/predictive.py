@@ -9,10 +9,10 @@ import xarray as xr
 
 from ei_bayes.data.areas import rates_of
 from ei_bayes.data.margins import Margins
-from ei_bayes.errors import InputError, check_ci_prob, first_few, unknown
+from ei_bayes.errors import InputError, check_choice, check_ci_prob, check_count, first_few
 from ei_bayes.layout import data_groups, margins_of
 from ei_bayes.models.family import Draw, declaration_of
-from ei_bayes.results.draws import check_draws, family_of, generator, per_draw, select_draws, stacked
+from ei_bayes.results.draws import family_of, generator, per_draw, select_draws, stacked
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -37,7 +37,7 @@ def sample_prior_predictive(model: "pm.Model", draws: int = 500, *, random_seed:
     if declared.density_changed(model):
         raise InputError("Terms were added to this model, and its prior predictive draws would ignore them.")
     declared.check_values(model)
-    check_draws(draws)
+    check_count("draws", draws)
     family, dims, rng = declared.family, model.named_vars_to_dims, np.random.default_rng(random_seed)
     data = family.data
     local = {var for var in model.basic_RVs if "unit" in dims.get(var.name, ())}
@@ -70,7 +70,7 @@ def sample_prior_predictive(model: "pm.Model", draws: int = 500, *, random_seed:
 
 
 def sample_posterior_predictive(
-    idata: xr.DataTree,
+    fit: xr.DataTree,
     units: Margins | pd.DataFrame | None = None,
     *,
     draws: int | None = None,
@@ -81,7 +81,7 @@ def sample_posterior_predictive(
 
     Each unit gets fresh latent rates. Reusing its fitted ones would reproduce its counts under any model,
     and check nothing. The draws line up with those of the log likelihood, as LOO-PIT needs. It takes
-    one outcome at a time: ``az.loo_pit(idata.sel(outcome=...))``.
+    one outcome at a time: ``az.loo_pit(fit.sel(outcome=...))``.
 
     Parameters
     ----------
@@ -92,16 +92,16 @@ def sample_posterior_predictive(
     draws, random_seed, allow_modified
         As in :func:`ei_bayes.compute_log_likelihood`.
     """
-    fitted = margins_of(idata)
+    fitted = margins_of(fit)
     names, data = (list(fitted.units), fitted) if units is None else _like(fitted, units, need_groups=True)
-    family, rng = family_of(idata, data, allow_modified=allow_modified), generator(idata, random_seed)
-    posterior = select_draws(idata, draws, len(names), like="log_likelihood" if units is None else None)
+    family, rng = family_of(fit, data, allow_modified=allow_modified), generator(fit, random_seed)
+    posterior = select_draws(fit, draws, len(names), like="log_likelihood" if units is None else None)
     counts = _for_each(stacked(posterior), lambda draw: family.new_counts(draw, rng)[: len(names)])
     labels = {"unit": names, "outcome": list(data.outcomes)}
     group = xr.Dataset({"outcome_counts": per_draw(counts, posterior, labels)})
     if units is None:
-        idata["posterior_predictive"] = group
-        return idata
+        fit["posterior_predictive"] = group
+        return fit
     groups = {"constant_data": data_groups(data)["constant_data"].isel(unit=slice(len(names)))}
     if isinstance(units, Margins):
         groups["observed_data"] = data_groups(units)["observed_data"].sel(outcome=labels["outcome"])
@@ -110,7 +110,7 @@ def sample_posterior_predictive(
 
 
 def predict(
-    idata: xr.DataTree,
+    fit: xr.DataTree,
     units: Margins | pd.DataFrame,
     *,
     ci_prob: float = 0.95,
@@ -134,15 +134,15 @@ def predict(
     one unit's rate, so it includes the variation between units with the same covariates.
     """
     check_ci_prob(ci_prob)
-    names, data = _like(margins_of(idata), units, need_groups=False)
-    parameters, rng = stacked(select_draws(idata, draws, len(names))), generator(idata, random_seed)
+    names, data = _like(margins_of(fit), units, need_groups=False)
+    parameters, rng = stacked(select_draws(fit, draws, len(names))), generator(fit, random_seed)
     cells, position = len(data.groups) * len(data.outcomes), np.arange(len(data.units))
     width = max(1, _VALUES_AT_ONCE // (cells * len(next(iter(parameters.values())))))
 
     def summarise(start: int) -> np.ndarray:
         stop = min(start + width, len(names))
         part = data.select((position >= start) & (position < stop) | (position >= len(names)))
-        family = family_of(idata, part, allow_modified=allow_modified)
+        family = family_of(fit, part, allow_modified=allow_modified)
         rates = _for_each(parameters, lambda draw: family.new_rates(draw, rng)[: stop - start].ravel())
         limits = np.quantile(rates, [(1 - ci_prob) / 2, (1 + ci_prob) / 2], axis=0)
         return np.column_stack([rates.mean(axis=0), rates.std(axis=0), *limits])
@@ -187,8 +187,8 @@ def _like(fitted: Margins, units: Margins | pd.DataFrame, *, need_groups: bool) 
     if fitted.region is not None:
         if region is None:
             raise InputError("The fit has regions, so the new units need a column named 'region'.")
-        for name in sorted(set(region) - set(fitted.regions)):
-            raise unknown("region", name, fitted.regions)
+        for name in dict.fromkeys(region):
+            check_choice("region", name, fitted.regions)
 
     fillers = max(len(fitted.regions), 1)
     people = np.vstack([people, np.ones((fillers, people.shape[1]))])

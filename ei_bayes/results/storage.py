@@ -30,11 +30,11 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
         raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
-def save(idata: xr.DataTree, path: str | os.PathLike[str]) -> None:
+def save(fit: xr.DataTree, path: str | os.PathLike[str]) -> None:
     """Write a fit to a NetCDF file. If writing fails, a file already at ``path`` is left as it was."""
-    record_of(idata)
+    record_of(fit)
     with atomic_path(path) as temporary:
-        idata.to_netcdf(temporary, engine="h5netcdf")
+        fit.to_netcdf(temporary, engine="h5netcdf")
 
 
 def load(path: str | os.PathLike[str]) -> xr.DataTree:
@@ -43,13 +43,13 @@ def load(path: str | os.PathLike[str]) -> xr.DataTree:
     if not source.is_file():
         raise InputError(f"There is no file {path}.")
     try:
-        idata = xr.load_datatree(source, engine="h5netcdf", phony_dims="sort")
+        fit = xr.load_datatree(source, engine="h5netcdf", phony_dims="sort")
     except (OSError, ValueError, KeyError, RuntimeError) as error:
         raise InputError(
             f"Cannot read {path}: it is truncated, damaged or not a NetCDF-4 file ({error})."
         ) from error
     try:
-        record = record_of(idata)
+        record = record_of(fit)
         version = int(record["format_version"])
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} is a NetCDF file, but not a fit that ei.save wrote.") from error
@@ -58,6 +58,6 @@ def load(path: str | os.PathLike[str]) -> xr.DataTree:
             f"{path} has format version {version}, and this ei_bayes reads up to {FORMAT_VERSION}. "
             "Upgrade ei_bayes to open it."
         )
-    if record["data_hash"] is not None and margins_of(idata).hash() != record["data_hash"]:
+    if record["data_hash"] is not None and margins_of(fit).hash() != record["data_hash"]:
         raise InputError(f"The margins in {path} are not those it was fitted to: it was edited or damaged.")
-    return idata
+    return fit

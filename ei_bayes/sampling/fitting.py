@@ -5,7 +5,6 @@ import os
 import secrets
 import warnings
 from collections.abc import Callable, Mapping
-from numbers import Integral
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -15,12 +14,12 @@ from tqdm import tqdm
 
 from ei_bayes import models
 from ei_bayes.data.margins import Margins
-from ei_bayes.errors import ConvergenceWarning, InputError, unknown
+from ei_bayes.errors import ConvergenceWarning, InputError, check_choice, check_count, unknown
 from ei_bayes.layout import new_record, write_record
 from ei_bayes.models.family import BUILT_IN, Declaration, Family, declaration_of
 from ei_bayes.sampling.assembly import assemble
 from ei_bayes.sampling.chain import chain_for
-from ei_bayes.sampling.convergence import draws_needed, judge
+from ei_bayes.sampling.convergence import MAX_DIVERGENT, draws_needed, judge
 from ei_bayes.sampling.engine import GRAPH_LOCK, Engine, KernelEngine, Run
 from ei_bayes.sampling.tally import Tally
 
@@ -56,9 +55,9 @@ def fit(
         raise InputError(
             f"fit needs Margins, from ei.read or ei.Margins.from_frame; got {type(data).__name__}."
         )
-    if isinstance(model, str) and model not in BUILT_IN:
-        raise unknown("model", model, BUILT_IN)
-    factory = getattr(models, model) if isinstance(model, str) else model
+    if not callable(model):
+        check_choice("model", model, BUILT_IN)
+    factory = model if callable(model) else getattr(models, model)
     sampling = list(inspect.signature(sample).parameters)[2:]
     options = {key: value for key, value in keywords.items() if key not in sampling}
     options |= {} if priors is None else {"priors": priors}
@@ -107,24 +106,27 @@ def sample(
         ``"own"`` is the model's own exact sampler, and the default where there is one and nothing was added
         to the model's density. ``"nuts"`` is nutpie.
     max_draws
-        The budget, in draws per chain: by default 20,000 for our own samplers and 8,000 for NUTS, or fewer if
-        the draws would pass 512 MB.
+        The budget, in draws per chain: by default 20,000 for our own samplers, 8,000 for NUTS and 4,000 for
+        NUTS with integer latents, or fewer if the draws would pass 512 MB.
     nuts
-        Options for ``nutpie.sample``, such as ``target_accept`` or ``adaptation``.
+        Options for ``nutpie.sample``, such as ``target_accept`` or ``adaptation``. A model with integer
+        latents runs PyMC's NUTS, which takes only ``target_accept`` and ``maxdepth`` of them.
 
     Returns
     -------
     ArviZ inference data. An interrupt returns the draws made so far.
     """
-    counts = {"draws": draws, "chains": chains, "cores": cores, "max_draws": max_draws}
-    for name, value in counts.items():
-        _check_count(name, value, least=1)
-    _check_count("tune", tune, least=0)
+    check_count("chains", chains)
+    for name, count in {"draws": draws, "tune": tune, "cores": cores, "max_draws": max_draws}.items():
+        if count is not None:
+            check_count(name, count, least=0 if name == "tune" else 1)
+    if sampler is not None:
+        check_choice("sampler", sampler, ["own", "nuts"])
     declared = declaration_of(model)
     if declared is not None:
         declared.check_values(model)
     family = declared.family if declared else None if data is None else Family(data)
-    seed = _seed(random_seed)
+    seed = seed_of(random_seed)
     tally = Tally(family.data if family else None, chains)
     with tqdm(disable=not progressbar, unit=" draws", mininterval=0.3) as bar, threadpool_limits(1):
         run = Run(chains, min(chains, cores or os.cpu_count() or 1), tune, seed, tally, bar)
@@ -132,7 +134,7 @@ def sample(
             engine = _engine(model, declared, family, run, sampler, dict(nuts or {}))
         verdict, interrupted = _converge(engine, tally, draws, max_draws)
 
-    idata = assemble(model, family, tally, engine.stats)
+    result = assemble(model, family, tally, engine.stats)
     record = new_record(
         family.data if family else None,
         model=family.name if family else "custom",
@@ -149,26 +151,26 @@ def sample(
         interrupted=interrupted,
         convergence=verdict,
     )
-    write_record(idata, record)
+    write_record(result, record)
     if not verdict["converged"]:
-        way_out = (
-            "Sampling was interrupted." if interrupted else f"Raise {'draws' if draws else 'max_draws'}."
-        )
-        warnings.warn(f"{verdict['sentence']} {way_out}", ConvergenceWarning, stacklevel=2)
-    return idata
+        advice = "Sampling was interrupted." if interrupted else _advice(verdict, tally, draws)
+        warnings.warn(f"{verdict['sentence']} {advice}", ConvergenceWarning, stacklevel=2)
+    return result
 
 
-def _check_count(name: str, value: object, least: int) -> None:
-    if value is not None and (not isinstance(value, Integral) or int(value) < least):
-        raise InputError(f"{name} must be a whole number, at least {least}; got {value!r}.")
+def _advice(verdict: dict[str, Any], tally: Tally, draws: int | None) -> str:
+    if verdict["divergences"] > MAX_DIVERGENT * tally.chains * tally.draws:
+        return 'More draws do not cure divergences. Try smaller steps, with nuts={"target_accept": 0.99}.'
+    return f"Raise {'draws' if draws else 'max_draws'}."
 
 
-def _seed(random_seed: int | np.random.Generator | None) -> int:
+def seed_of(random_seed: int | np.random.Generator | None) -> int:
+    """A whole-number seed that a record can hold: the one given, or else a new one."""
     if random_seed is None:
         return secrets.randbits(32)
     if isinstance(random_seed, np.random.Generator):
         return int(random_seed.integers(2**32))
-    _check_count("random_seed", random_seed, least=0)
+    check_count("random_seed", random_seed, least=0)
     return int(random_seed)
 
 
@@ -180,8 +182,6 @@ def _engine(
     sampler: str | None,
     nuts: dict[str, Any],
 ) -> Engine:
-    if sampler not in (None, "own", "nuts"):
-        raise unknown("sampler", sampler, ["own", "nuts"])
     if declared is not None and sampler != "nuts" and not nuts and not declared.density_changed(model):
         chain_type = chain_for(declared.family)
         if chain_type is not None:
