@@ -1,72 +1,90 @@
-"""Elementary functions that LLVM can vectorise, for kernels whose inner loop runs over units.
+"""Elementary functions in a form that the processor can compute on many units at once.
 
-A call to the C library's ``exp`` or ``log`` stops a loop from using SIMD instructions. These versions are
-branch-free polynomials, accurate to a few units in the last place.
+A call to the C library's ``exp`` or ``log`` stops LLVM from vectorising a loop. These versions are
+branch-free polynomials, accurate to a few units in the last place. ``exp``, ``log`` and ``lgamma_digamma``
+take a float or :mod:`lanes <ei_bayes.numerics.lanes>`, and give NaN for NaN.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numba import types
+from llvmlite import ir
 from numba.extending import intrinsic
 
 from ei_bayes.numerics.jit import inlined, kernel, reordered
 
+_EXP = tuple(1 / math.factorial(k) for k in range(13))
+_TWICE_ATANH = tuple(2 / (2 * k + 1) for k in range(10))
 _LN2_HIGH, _LN2_LOW = 0.693145751953125, 1.4286068203094173e-06
-_ROUNDER = 1.5 * 2.0**52  # adding this leaves the nearest integer in the low bits
-_SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
+# Adding this rounds a float to a whole number, and leaves that number's biased exponent in the low bits.
+_SHIFTER = 2.0**52 + 1023
 
 
-@intrinsic
-def _bits(context: Any, value: Any) -> Any:
-    return types.int64(types.float64), lambda ctx, ir, sig, args: ir.bitcast(
-        args[0], ctx.get_value_type(types.int64)
-    )
+def _on_floats_or_lanes(emit: Callable) -> Any:
+    """A numba function from ``emit(builder, x, integers)``. ``integers`` is the type of the bits of x."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        (x,), integer = values, ir.IntType(64)
+        many = isinstance(x.type, ir.VectorType)
+        return emit(builder, x, ir.VectorType(integer, x.type.count) if many else integer)
+
+    return intrinsic(lambda context, x: (x(x), lower))
 
 
-@intrinsic
-def _from_bits(context: Any, bits: Any) -> Any:
-    return types.float64(types.int64), lambda ctx, ir, sig, args: ir.bitcast(
-        args[0], ctx.get_value_type(types.float64)
-    )
+@_on_floats_or_lanes
+def _within_700(builder: Any, x: Any, integers: Any) -> Any:
+    for beyond, limit in (("<", x.type(-700.0)), (">", x.type(700.0))):
+        x = builder.select(builder.fcmp_ordered(beyond, x, limit), limit, x)
+    return x
+
+
+@_on_floats_or_lanes
+def _power_of_two(builder: Any, shifted: Any, integers: Any) -> Any:
+    """2 to the n, from ``n + _SHIFTER``."""
+    return builder.bitcast(builder.shl(builder.bitcast(shifted, integers), integers(52)), shifted.type)
+
+
+@_on_floats_or_lanes
+def _exponent(builder: Any, x: Any, integers: Any) -> Any:
+    """``n + _SHIFTER``, where 2 to the n is the largest power of two up to a positive x."""
+    biased = builder.lshr(builder.bitcast(x, integers), integers(52))
+    return builder.bitcast(builder.or_(biased, integers(0x433 << 52)), x.type)
 
 
 @inlined
-def exp(x: float) -> float:
+def series(x: Any, coefficients: tuple[float, ...]) -> Any:
+    """The polynomial with these coefficients, the constant first, at a float or at lanes."""
+    value = coefficients[-1] * x + coefficients[-2]
+    for power in range(len(coefficients) - 3, -1, -1):
+        value = value * x + coefficients[power]
+    return value
+
+
+@inlined
+def exp(x: Any) -> Any:
     """e to the x, with x held within -700 to 700, so the result is never zero or infinite."""
-    x = -700.0 if x < -700.0 else x
-    x = 700.0 if x > 700.0 else x
-    rounded = x * (1 / math.log(2)) + _ROUNDER
-    k = rounded - _ROUNDER
-    r = (x - k * _LN2_HIGH) - k * _LN2_LOW
-    r2 = r * r
-    even = 1 / 24 + r2 * (1 / 720 + r2 * (1 / 40320 + r2 * (1 / 3628800 + r2 * (1 / 479001600))))
-    odd = 1 / 6 + r2 * (1 / 120 + r2 * (1 / 5040 + r2 * (1 / 362880 + r2 * (1 / 39916800))))
-    series = 1.0 + (r + r2 * (0.5 + r * (odd + r * even)))
-    return series * _from_bits((_bits(rounded) + 1023) << 52)
+    x = _within_700(x)
+    shifted = x * (1 / math.log(2)) + _SHIFTER
+    n = shifted - _SHIFTER
+    return series((x - n * _LN2_HIGH) - n * _LN2_LOW, _EXP) * _power_of_two(shifted)
 
 
 @inlined
-def log(x: float) -> float:
-    """The logarithm of a positive, finite, normal number. Anything else gives a finite, wrong value."""
-    bits = _bits(x)
-    k = (bits - _SQRT_HALF_BITS) >> 52
-    mantissa = _from_bits(bits - (k << 52))
-    s = (mantissa - 1.0) / (mantissa + 1.0)
-    s2 = s * s
-    s4 = s2 * s2
-    first = 2 / 3 + s4 * (2 / 7 + s4 * (2 / 11 + s4 * (2 / 15 + s4 * (2 / 19))))
-    second = 2 / 5 + s4 * (2 / 9 + s4 * (2 / 13 + s4 * (2 / 17)))
-    power = _from_bits(_bits(_ROUNDER) + k) - _ROUNDER
-    return power * math.log(2) + s * (2.0 + s2 * (first + s2 * second))
+def log(x: Any) -> Any:
+    """The logarithm of a number from 1e-307 to 1e307. Zero gives about -713."""
+    n = _exponent(x * math.sqrt(2)) - _SHIFTER
+    mantissa = x * _power_of_two(_SHIFTER - n)
+    ratio = (mantissa - 1.0) / (mantissa + 1.0)
+    return n * math.log(2) + ratio * series(ratio * ratio, _TWICE_ATANH)
 
 
 @inlined
-def lgamma_digamma(x: float) -> tuple[float, float]:
+def lgamma_digamma(x: Any) -> tuple[Any, Any]:
     """log Gamma(x) and its derivative for 0 < x < 1e30, by recurrence and Stirling's series."""
-    product, slope = x, 1.0
-    for step in (1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0):
+    product, slope = x * (x + 1.0), 2.0 * x + 1.0
+    for step in (2.0, 3.0, 4.0, 5.0, 6.0, 7.0):
         slope = slope * (x + step) + product
         product *= x + step
     z = x + 8.0

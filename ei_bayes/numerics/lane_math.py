@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
+from ei_bayes.numerics.elementary import exp as exp
+from ei_bayes.numerics.elementary import log, series
 from ei_bayes.numerics.lanes import (
     Lanes,
     absolute,
-    binary_exponent,
     filled,
     floor,
     inlined,
-    power_of_two,
     routine,
     sqrt,
     total,
@@ -19,7 +19,6 @@ from ei_bayes.numerics.lanes import (
     where,
 )
 
-_EXP = tuple(1 / math.factorial(k) for k in range(13))
 _ATANH = tuple(1 / (2 * k + 1) for k in range(10))
 _SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(8))
 _COSINE = tuple((-1) ** k / math.factorial(2 * k) for k in range(9))
@@ -29,35 +28,21 @@ _STIRLING = tuple(np.linalg.solve(np.vander(_NODES**-2, increasing=True), _REMAI
 
 
 @inlined
-def _series(x: Lanes, coefficients: tuple[float, ...]) -> Lanes:
-    value = filled(coefficients[-1])
-    for power in range(len(coefficients) - 2, -1, -1):
-        value = value * x + coefficients[power]
-    return value
+def minimum(x: Lanes, y: Lanes) -> Lanes:
+    """The smaller of two values."""
+    return where(x < y, x, y)
+
+
+@inlined
+def maximum(x: Lanes, y: Lanes) -> Lanes:
+    """The larger of two values."""
+    return where(x > y, x, y)
 
 
 @inlined
 def clip(x: Lanes, lowest: Lanes, highest: Lanes) -> Lanes:
     """The nearest value in a range."""
-    x = where(x > lowest, x, lowest)
-    return where(x < highest, x, highest)
-
-
-@inlined
-def exp(x: Lanes) -> Lanes:
-    """The exponential, level beyond -700 and 700."""
-    x = clip(x, -700.0, 700.0)
-    n = floor(x * (1 / math.log(2)) + 0.5)
-    return _series(x - n * math.log(2), _EXP) * power_of_two(n)
-
-
-@inlined
-def log(x: Lanes) -> Lanes:
-    """The logarithm of positive numbers."""
-    n = binary_exponent(x * math.sqrt(2))
-    power = power_of_two(n)
-    ratio = (x - power) / (x + power)
-    return n * math.log(2) + 2 * ratio * _series(ratio * ratio, _ATANH)
+    return minimum(maximum(x, lowest), highest)
 
 
 @inlined
@@ -66,7 +51,7 @@ def log_factorial(n: Lanes) -> Lanes:
     x = n + 1
     inverse = 1 / x
     return (
-        (x - 0.5) * log(x) - x + (math.log(2 * math.pi) / 2 + inverse * _series(inverse * inverse, _STIRLING))
+        (x - 0.5) * log(x) - x + (math.log(2 * math.pi) / 2 + inverse * series(inverse * inverse, _STIRLING))
     )
 
 
@@ -74,7 +59,7 @@ def log_factorial(n: Lanes) -> Lanes:
 def cos_sin(angle: Lanes) -> tuple[Lanes, Lanes]:
     """The cosine and the sine, by doubling a quarter of the angle twice."""
     quarter = (angle - floor(angle * (0.5 / math.pi) + 0.5) * (2 * math.pi)) * 0.25
-    cosine, sine = _series(quarter * quarter, _COSINE), quarter * _series(quarter * quarter, _SINE)
+    cosine, sine = series(quarter * quarter, _COSINE), quarter * series(quarter * quarter, _SINE)
     for _ in range(2):
         cosine, sine = 1 - 2 * sine * sine, 2 * sine * cosine
     return cosine, sine
@@ -87,7 +72,7 @@ def angle_of(x: Lanes, y: Lanes) -> Lanes:
     for _ in range(2):
         across += sqrt(across * across + y * y)
     tangent = y / across
-    angle = 8 * tangent * _series(0 - tangent * tangent, _ATANH)
+    angle = 8 * tangent * series(0 - tangent * tangent, _ATANH)
     return where(x < 0, math.pi - angle, angle)
 
 

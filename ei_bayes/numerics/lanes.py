@@ -107,23 +107,10 @@ def _elementwise(emit: Callable) -> Any:
     return function
 
 
-def _exponent(builder: Any, x: Any) -> Any:
-    biased = builder.lshr(builder.bitcast(x, _INTEGERS), _INTEGERS(52))
-    shifted = builder.bitcast(builder.or_(biased, _INTEGERS(0x433 << 52)), _FLOATS)
-    return builder.fsub(shifted, _FLOATS(2.0**52 + 1023))
-
-
-def _power_of_two(builder: Any, n: Any) -> Any:
-    biased = builder.bitcast(builder.fadd(n, _FLOATS(2.0**52 + 1023)), _INTEGERS)
-    return builder.bitcast(builder.shl(biased, _INTEGERS(52)), _FLOATS)
-
-
 filled = _elementwise(lambda builder, x: x)
 sqrt = _elementwise(lambda builder, x: _llvm(builder, "sqrt", x))
 floor = _elementwise(lambda builder, x: _llvm(builder, "floor", x))
 absolute = _elementwise(lambda builder, x: _llvm(builder, "fabs", x))
-binary_exponent = _elementwise(_exponent)
-power_of_two = _elementwise(_power_of_two)
 
 
 @intrinsic

@@ -17,6 +17,12 @@ def test_exp_and_log(x):
     assert log(math.exp(x)) == pytest.approx(math.log(math.exp(x)), rel=2e-15, abs=0)
 
 
+def test_exp_and_log_at_their_edges():
+    assert math.isnan(exp(math.nan)) and math.isnan(log(math.nan))
+    assert (exp(-math.inf), exp(math.inf)) == (exp(-700.0), exp(700.0))
+    assert -720 < log(0.0) < log(1e-307) == pytest.approx(-log(1e307))
+
+
 @given(st.floats(-30, 30))
 def test_lgamma_and_digamma(log_x):
     x = math.exp(log_x)
