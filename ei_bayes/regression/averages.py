@@ -53,7 +53,6 @@ def homogeneous(data: Margins | Means, *, threshold: float = 0.9) -> Estimate:
     """
     if not 0.5 < threshold <= 1:
         raise InputError(f"threshold is a share above 0.5 and at most 1, such as 0.9; got {threshold!r}.")
-    Means.of(data)
     return Average(data=data, method="homogeneous", threshold=threshold)
 
 
@@ -63,5 +62,4 @@ def neighbourhood(data: Margins | Means) -> Estimate:
     rate_k = sum of N_gk y_g / sum of N_gk, over all units. It fits any margins exactly and puts every
     difference down to place, where Goodman's regression puts it down to the group.
     """
-    Means.of(data)
     return Average(data=data, method="neighbourhood", threshold=0.0)

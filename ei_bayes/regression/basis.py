@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from ei_bayes.data.design import code_covariates, design_matrix
-from ei_bayes.errors import InputError, require, unknown
+from ei_bayes.errors import InputError, check_choice, require
 
 type Basis = str | Sequence[str] | Callable[[pd.DataFrame], ArrayLike]
 type Blocks = dict[str, np.ndarray]
@@ -63,8 +63,7 @@ def expand(covariates: pd.DataFrame, blocks: Blocks, basis: Basis, random_seed: 
     }
     columns = list(blocks.values())
     for name in dict.fromkeys([basis] if isinstance(basis, str) else basis):
-        if name not in builders:
-            raise unknown("basis", name, builders)
+        check_choice("basis", name, builders)
         if blocks:
             columns += builders[name]()
     return side_by_side(columns, units)

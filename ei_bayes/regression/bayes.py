@@ -8,8 +8,8 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy.linalg import helmert
 
-from ei_bayes.data.margins import Margins
-from ei_bayes.errors import InputError, unknown
+from ei_bayes.data.margins import Margins, check_margins
+from ei_bayes.errors import check_choice
 from ei_bayes.models.family import Draw, Family, declare
 from ei_bayes.models.priors import merge_priors
 
@@ -31,10 +31,9 @@ def bayesian_goodman(
     covariance is integrated out, and the data enters through its cross-products alone. As in Goodman's
     regression, every unit has the same rates, and covariates are not used.
     """
-    if not isinstance(data, Margins):
-        raise InputError(f"bayesian_goodman needs Margins; got {type(data).__name__}.")
-    if weights is not None and str(weights) != "people":
-        raise unknown("weights", weights, ["people"])
+    check_margins(data)
+    if weights is not None:
+        check_choice("weights", str(weights), ["people"])
     prior = merge_priors(PRIORS, priors)
     units, _, outcomes = data.shape
     contrasts, identity = helmert(outcomes).T, np.eye(outcomes - 1)

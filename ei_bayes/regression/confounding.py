@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from ei_bayes.data.margins import Margins
-from ei_bayes.errors import InputError, unknown
+from ei_bayes.errors import InputError, check_choice
 from ei_bayes.regression.estimators import regress
 from ei_bayes.regression.fitted import Regression
 from ei_bayes.regression.means import Means
@@ -50,8 +50,7 @@ class Sensitivity:
     def surface(self, group: str, outcome: str, outcome_r2: ArrayLike, share_r2: ArrayLike) -> np.ndarray:
         """One estimate's bias bound for arrays of strengths, which are broadcast together."""
         for kind, label, axis in zip(("group", "outcome"), (group, outcome), self.result.axes, strict=True):
-            if label not in axis.labels:
-                raise unknown(kind, label, axis.labels)
+            check_choice(kind, label, axis.labels)
         return self.table["scale"][group, outcome] * strength(outcome_r2, share_r2, 1.0)
 
     def robustness_value(self, bias: float | pd.Series | None = None, *, rho: float = 1.0) -> pd.Series:
@@ -159,9 +158,10 @@ def goodman_bias(data: Margins | Means, slopes: Mapping[str, float]) -> pd.Serie
             f"goodman_bias needs two groups; got {len(people.groups)}. Use sensitivity for more."
         )
     check_shares(people)
+    if not isinstance(slopes, Mapping | pd.Series):
+        raise InputError(f"Give the slopes by group, such as {{{people.groups[1]!r}: 0.1}}; got {slopes!r}.")
     for group, slope in slopes.items():
-        if group not in people.groups:
-            raise unknown("group", group, people.groups)
+        check_choice("group", group, people.groups)
         if not np.isfinite(slope):
             raise InputError(f"The slope for {group!r} must be a finite number; got {slope!r}.")
     share = people.group_shares[:, 0]

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ei_bayes.data.margins import Margins
-from ei_bayes.errors import InputError, first_few, unknown
+from ei_bayes.errors import InputError, check_choice, first_few
 from ei_bayes.regression.averages import neighbourhood
 from ei_bayes.regression.basis import Blocks, linear_blocks, side_by_side
 from ei_bayes.regression.estimators import ridge
@@ -22,8 +22,7 @@ class Diagnosis(tuple[Check, ...]):
         if not isinstance(key, str):
             return super().__getitem__(key)
         by_name = {check.name: check for check in self}
-        if key not in by_name:
-            raise unknown("check", key, by_name)
+        check_choice("check", key, by_name)
         return by_name[key]
 
     def __repr__(self) -> str:

@@ -2,7 +2,6 @@
 
 import warnings
 from dataclasses import dataclass, field
-from numbers import Integral
 
 import numpy as np
 import pandas as pd
@@ -10,8 +9,8 @@ from scipy import special
 
 from ei_bayes.data.areas import By, cell_index, rates_of
 from ei_bayes.data.design import Coding, code_covariates, design_matrix
-from ei_bayes.data.margins import Margins
-from ei_bayes.errors import ConvergenceWarning, InputError, check_ci_prob
+from ei_bayes.data.margins import Margins, check_margins
+from ei_bayes.errors import ConvergenceWarning, InputError, check_ci_prob, check_count
 from ei_bayes.models.softmax_kernels import arrays_of, conditional_rates, expectations, probabilities
 from ei_bayes.models.softmax_tables import nearest_tables
 from ei_bayes.results.summaries import summary, with_bounds
@@ -41,11 +40,8 @@ class EMResult:
         """The global (group, outcome) matrix: each unit's probabilities, weighted by the group's people."""
         p = self.predict().to_numpy().reshape(self.data.shape)
         rate = rates_of(self.data, self.data.group_counts[:, :, None] * p)
-        groups, outcomes = (
-            pd.Index(self.data.groups, name="group"),
-            pd.Index(self.data.outcomes, name="outcome"),
-        )
-        return pd.DataFrame(rate, index=groups, columns=outcomes)
+        groups = pd.Index(self.data.groups, name="group")
+        return pd.DataFrame(rate, index=groups, columns=pd.Index(self.data.outcomes, name="outcome"))
 
     def predict(self, covariates: pd.DataFrame | None = None) -> pd.Series:
         """The model's probabilities by (unit, group, outcome): in the fitted units, or at new covariates."""
@@ -85,10 +81,8 @@ def softmax_em(
     max_iterations
         The budget of EM steps for each fit. If it ends first, there is a :class:`ConvergenceWarning`.
     """
-    if not isinstance(data, Margins):
-        raise InputError(f"softmax_em needs Margins, from ei.read; got {type(data).__name__}.")
-    if not isinstance(bootstrap, Integral) or bootstrap < 0 or bootstrap == 1:
-        raise InputError(f"bootstrap must be 0, or a whole number of at least 2; got {bootstrap!r}.")
+    check_margins(data)
+    check_count("bootstrap", bootstrap, least=2 if bootstrap else 0)
     if not (tolerance > 0 and max_iterations >= 1):
         raise InputError("tolerance and max_iterations must be positive.")
     coding = code_covariates(data.covariates)

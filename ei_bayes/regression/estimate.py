@@ -14,7 +14,7 @@ from scipy.special import stdtrit
 
 from ei_bayes.data.areas import By, cell_index, pool
 from ei_bayes.data.margins import Margins
-from ei_bayes.errors import InputError, check_ci_prob, first_few, unknown
+from ei_bayes.errors import InputError, check_choice, check_ci_prob, first_few
 from ei_bayes.regression.means import Means, times
 from ei_bayes.results.summaries import summary
 
@@ -42,8 +42,7 @@ class Axis(NamedTuple):
                 f"Give the {kind}s of a contrast as a dict of weights, such as {{'a': 1, 'b': -1}}."
             )
         for label in contrast:
-            if label not in known:
-                raise unknown(kind, label, known)
+            check_choice(kind, label, known)
         weights = np.array([[contrast.get(label, 0) for label in known]], dtype=float)
         if not (np.isfinite(weights).all() and weights.any()):
             raise InputError(f"A contrast of {kind}s needs finite weights, not all zero; got {contrast}.")
@@ -67,6 +66,9 @@ class Estimate(ABC):
     rows: np.ndarray | None = None
     group_contrast: Mapping[str, float] | None = None
     outcome_contrast: Mapping[str, float] | None = None
+
+    def __post_init__(self) -> None:
+        _ = self.axes  # Data of the wrong kind, or a wrong label, is reported here and not at first use.
 
     @abstractmethod
     def _moments(self) -> Moments:
@@ -137,13 +139,11 @@ class Estimate(ABC):
         ``contrast(outcomes={"dem": 1, "rep": -1})`` is each group's margin. An argument that is left out
         keeps its current value.
         """
-        result = replace(
+        return replace(
             self,
             group_contrast=self.group_contrast if groups is None else groups,
             outcome_contrast=self.outcome_contrast if outcomes is None else outcomes,
         )
-        _ = result.axes  # A wrong label is reported here, not at first use.
-        return result
 
     def polarization(self, first: str, second: str) -> Self:
         """The first group's rate minus the second's, for each outcome."""

@@ -5,6 +5,7 @@ group shares x and its size once its covariates z are known, then E[y | x, z] = 
 and group k's rate is f_k(z) averaged over the group's people.
 """
 
+from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
@@ -12,7 +13,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from ei_bayes.data.margins import Margins
-from ei_bayes.errors import InputError, first_few, unknown
+from ei_bayes.errors import InputError, check_choice, first_few
 from ei_bayes.regression.basis import Basis, expand, linear_blocks
 from ei_bayes.regression.fitted import Regression, Settings
 from ei_bayes.regression.means import Means
@@ -126,8 +127,9 @@ def regress(data: Margins | Means, method: str, settings: Settings, without: str
     """Fit the regression that ``settings`` describes, on every covariate but ``without``."""
     means = Means.of(data)
     people, values = means.people, means.values
-    if settings.penalty is not None and not 0 <= settings.penalty < np.inf:
-        raise InputError(f"penalty must be zero or more, or None to choose it; got {settings.penalty!r}.")
+    penalty = settings.penalty
+    if penalty is not None and not (isinstance(penalty, Real) and 0 <= penalty < np.inf):
+        raise InputError(f"penalty must be zero or more, or None to choose it; got {penalty!r}.")
     if settings.bounded and np.isinf(means.limits).all():
         raise InputError("bounded=True needs limits. Give them to Means.from_frame, such as (0, np.inf).")
     check_shares(people)
@@ -141,11 +143,11 @@ def regress(data: Margins | Means, method: str, settings: Settings, without: str
 
     def solver_for(basis: Basis) -> Solver:
         matrix = expand(covariates, blocks, basis, settings.random_seed)
-        return Solver(shares, matrix, settings.weights, scaled, settings.penalty)
+        return Solver(shares, matrix, settings.weights, scaled, penalty)
 
     solver = solver_for(settings.basis or "linear")
     riesz = solver if settings.riesz_basis is None else solver_for(settings.riesz_basis)
-    if solver.leverage.sum() > len(shares) - 0.5 and settings.penalty == 0:
+    if solver.leverage.sum() > len(shares) - 0.5 and penalty == 0:
         raise InputError(
             f"With {len(solver.gains):,} coefficients for {len(shares):,} units the regression fits exactly, "
             "and its errors are unknown. Use fewer covariates, or dml with its default penalty."
@@ -175,8 +177,7 @@ def _weights(people: Margins, weights: Weights) -> np.ndarray:
     if weights is None:
         return np.ones(len(people.units))
     if isinstance(weights, str):
-        if weights != "people":
-            raise unknown("weights", weights, ["people"])
+        check_choice("weights", weights, ["people"])
         return people.totals.astype(float)
     numbers = pd.to_numeric(_per_unit(people, "weights", weights), errors="coerce").astype(float)
     if (bad := ~(np.isfinite(numbers) & (numbers > 0))).any():
@@ -189,8 +190,7 @@ def _clusters(people: Margins, cluster: Cluster) -> np.ndarray | None:
     if cluster is None:
         return None
     if isinstance(cluster, str):
-        if cluster != "region":
-            raise unknown("cluster", cluster, ["region"])
+        check_choice("cluster", cluster, ["region"])
         if people.region is None:
             raise InputError("cluster='region' needs regions. Name their column with region= when you read.")
         codes = people.region_index
@@ -205,8 +205,8 @@ def _clusters(people: Margins, cluster: Cluster) -> np.ndarray | None:
 
 def _per_unit(people: Margins, name: str, given: ArrayLike) -> np.ndarray:
     """A value for each unit: by label from a Series indexed by the units' labels, otherwise in order."""
-    if isinstance(given, pd.Series) and given.index.is_unique and set(people.units) <= set(given.index):
-        given = given.loc[list(people.units)]
+    if isinstance(given, pd.Series) and given.index.is_unique and people.indexed_by(given.index):
+        given = given.set_axis(given.index.map(str)).loc[list(people.units)]
     values = np.asarray(given)
     if values.shape != (len(people.units),):
         raise InputError(

@@ -1,13 +1,15 @@
 """Outcomes that are averages over a unit's people, such as mean income."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ei_bayes.data.labels import listed
-from ei_bayes.data.margins import Margins
+from ei_bayes.data.frame import read
+from ei_bayes.data.labels import Labels, listed
+from ei_bayes.data.margins import Margins, attach, attached, refuse
+from ei_bayes.data.numbers import is_number
 from ei_bayes.data.tables import read_table
 from ei_bayes.errors import InputError, first_few
 
@@ -43,51 +45,39 @@ class Means:
     def from_frame(
         cls,
         frame: pd.DataFrame,
+        groups: Labels,
+        outcomes: Labels,
         *,
-        groups: Sequence[str],
-        outcomes: Sequence[str],
         limits: tuple[float, float] = (-np.inf, np.inf),
-        covariates: Sequence[str] = (),
-        unit: str | Sequence[str] | None = None,
-        total: str | None = None,
-        region: str | None = None,
-        decimal: str | None = None,
+        covariates: Labels = (),
+        **keywords: Any,
     ) -> "Means":
         """Build means from a data frame with a row per unit.
 
         ``outcomes`` names the columns of unit means. ``limits`` gives the range of one person's values,
-        from which bounds follow. The other keywords are as in :func:`ei_bayes.read`.
+        from which bounds follow. The other keywords, such as ``unit``, ``total``, ``region`` and
+        ``decimal``, are those of :func:`ei_bayes.read`.
         """
         groups, outcomes, covariates = listed(groups), listed(outcomes), listed(covariates)
         if not outcomes:
             raise InputError("Name at least one column of unit means in outcomes.")
-        if len(limits) != 2 or not limits[0] < limits[1]:
+        names = [*outcomes, *covariates]
+        if repeated := [name for name in dict.fromkeys(outcomes) if names.count(name) > 1]:
+            raise InputError(
+                f"Column {first_few(repeated)} is named twice among the outcomes and covariates."
+            )
+        if len(limits) != 2 or None in limits or not limits[0] < limits[1]:
             raise InputError(f"limits must be (lowest, highest), such as (0, np.inf); got {limits!r}.")
-        frame = read_table(frame, [*groups, *outcomes], keep_all=True)
-        # Margins needs outcome counts with the groups' totals, so copies of the groups stand in. The means
-        # travel as covariates, which keeps them in step when empty units are left out.
-        copies = {f"{group} (people)": frame[group] for group in groups}
-        people = Margins.from_frame(
-            frame.assign(**copies),
-            groups=groups,
-            outcomes=list(copies),
-            covariates=[*outcomes, *covariates],
-            unit=unit,
-            total=total,
-            region=region,
-            decimal=decimal,
-        )
-        table = people.covariates
-        means = table.iloc[:, : len(outcomes)].apply(pd.to_numeric, errors="coerce")
-        for name, column in means.items():
-            if (bad := ~column.between(*limits)).any():
-                raise InputError(
-                    f"Column {name!r} is not a number from {limits[0]:g} to {limits[1]:g} in unit(s) "
-                    f"{first_few(column.index[bad])}. Correct it, or the limits."
-                )
+        # The means travel as covariates, which keeps them in step when units are left out.
+        people = _people(frame, groups, covariates=names, **keywords)
+        means = people.covariates[outcomes].apply(pd.to_numeric, errors="coerce")
+        for name in outcomes:
+            fault = f"is not a number from {limits[0]:g} to {limits[1]:g}"
+            outside = ~means[name].between(*limits).to_numpy()
+            refuse(name, fault, outside, people.units, "Correct it, or the limits.")
+        people = people.replace(covariates=people.covariates.drop(columns=outcomes))
         sums = means.to_numpy(dtype=float) * people.totals[:, None]
-        people = people.replace(covariates=table.iloc[:, len(outcomes) :])
-        return cls(people, tuple(means.columns), sums, (float(limits[0]), float(limits[1])), exclusive=False)
+        return cls(people, tuple(outcomes), sums, (float(limits[0]), float(limits[1])), exclusive=False)
 
     @classmethod
     def of(cls, data: "Margins | Means") -> "Means":
@@ -129,6 +119,26 @@ class Means:
             f"covariates: {first_few(people.covariates.columns, 20) or 'none'}",
         ]
         return "\n  ".join([*lines, *(change.description for change in people.adjustments)])
+
+
+def _people(
+    frame: pd.DataFrame,
+    groups: list[str],
+    total: str | None = None,
+    given_as: str | None = None,
+    **keywords: Any,
+) -> Margins:
+    """Margins of the groups alone. Counts that add up to each unit's people stand in for the outcomes."""
+    table = read_table(frame, [*groups, *listed(total)], keep_all=True)
+    if total is None:
+        stand_ins = {f"{group} (people)": table[group] for group in groups}
+    else:
+        nobody = pd.Series(0, table.index).where(is_number(table[total]))
+        stand_ins = {f"{total} (people)": table[total], "(nobody)": nobody}
+    table = attach(table.assign(**stand_ins), attached(frame) if isinstance(frame, pd.DataFrame) else [])
+    return read(
+        table, groups, list(stand_ins), total=total, given_as=given_as and (given_as, "counts"), **keywords
+    )
 
 
 def times(weights: np.ndarray, limits: np.ndarray | float) -> np.ndarray:

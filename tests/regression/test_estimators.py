@@ -42,6 +42,13 @@ def test_cluster_robust_errors(data):
     assert_allclose(goodman(data, cluster=labelled).covariance, result.covariance)
 
 
+def test_weights_indexed_by_numeric_ids_are_matched_by_label(data):
+    weights = pd.Series(np.arange(1.0, 91), pd.Index(range(1, 91), name="id"))
+    assert_allclose(
+        column(goodman(data, weights=weights[::-1])), column(goodman(data, weights=weights.values))
+    )
+
+
 def test_interacted_averages_predictions_over_each_group(numeric, textbook):
     _, design, _, to_rates = textbook
     assert_allclose(column(interacted(numeric)), to_rates @ np.linalg.pinv(design) @ numeric.outcome_shares)
@@ -232,6 +239,8 @@ def test_homogeneous_and_neighbourhood_by_hand():
         (lambda data: dml(data, basis=lambda frame: np.eye(90).repeat(30, axis=1)), "passes the limit"),
         (lambda data: dml(data, basis=lambda frame: np.eye(90), penalty=0), "fits exactly"),
         (lambda data: dml(data, penalty=-1), "zero or more"),
+        (lambda data: dml(data, penalty="auto"), "None to choose it"),
+        (lambda data: neighbourhood(data.to_frame()), "Expected Margins"),
         (lambda data: dml(data).polarization("a", "q"), "Unknown group"),
         (lambda data: dml(data).contrast(groups=[1, -1, 0]), "dict of weights"),
         (lambda data: ei.summary(dml(data).polarization("a", "b"), by="unit"), "no table by unit"),

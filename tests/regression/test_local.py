@@ -4,11 +4,9 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from scipy import stats
-from scipy.special import logsumexp
 
 import ei_bayes as ei
-from ei_bayes.regression import Means, bayesian_goodman, dml, goodman, ridge
+from ei_bayes.regression import dml, goodman
 from ei_bayes.regression.local import rate_spread
 
 
@@ -79,101 +77,3 @@ def test_an_outcome_that_nobody_has():
     table = ei.summary(dml(data), by="unit").dropna()
     assert_allclose(table["mean"], table["bound_lower"])
     assert ei.regression.diagnose(data)["influence"].verdict == "pass"
-
-
-@pytest.fixture(scope="module")
-def towns():
-    rng = np.random.default_rng(3)
-    rent = rng.normal(size=300)
-    owners = rng.binomial(400, 1 / (1 + np.exp(-0.6 * rent - rng.normal(size=300))))
-    people = np.column_stack([owners, 400 - owners])
-    incomes = (np.array([60.0, 15.0]) + 10 * rent[:, None] + rng.normal(0, 2, (300, 2))).clip(0)
-    columns = {
-        "owners": people[:, 0],
-        "renters": people[:, 1],
-        "income": (people * incomes).sum(axis=1) / 400,
-    }
-    return pd.DataFrame(columns | {"rent": rent}), (people * incomes).sum(axis=0) / people.sum(axis=0)
-
-
-def means_of(frame, **keywords):
-    return Means.from_frame(
-        frame, groups=["owners", "renters"], outcomes="income", covariates="rent", **keywords
-    )
-
-
-def test_continuous_outcomes(towns):
-    frame, truth = towns
-    data = means_of(frame)
-    table = ei.summary(dml(data))
-    assert (np.abs(table["mean"] - truth) < 3 * table["sd"]).all()
-    assert (np.abs(ei.summary(goodman(data))["mean"] - truth) > 5 * table["sd"]).all()
-    assert (table["bound_upper"] == np.inf).all()
-    shifted = ei.summary(dml(means_of(frame.assign(income=1000 * frame["income"] + 5e6))))
-    assert_allclose(shifted[["mean", "sd"]], 1000 * table[["mean", "sd"]] + [5e6, 0])
-    assert ei.regression.diagnose(data)["bounds"].verdict == "caution"
-
-
-@pytest.mark.parametrize("limits", [(-np.inf, np.inf), (0, np.inf), (0, 95)])
-def test_continuous_unit_estimates_keep_the_identity_and_the_limits(towns, limits):
-    frame = towns[0]
-    table = ei.summary(dml(means_of(frame, limits=limits)), by="unit")
-    rates = table["mean"].to_numpy().reshape(300, 2)
-    assert_allclose((rates * frame[["owners", "renters"]]).sum(axis=1) / 400, frame["income"])
-    assert table["lower"].min() >= limits[0]
-    assert table["upper"].max() <= limits[1]
-    assert (table["lower"].min() < 0) == np.isinf(limits[0])
-
-
-def test_bounded_continuous_outcomes(towns):
-    assert ridge(means_of(towns[0])).rates.min() < 0
-    assert ridge(means_of(towns[0], limits=(0, np.inf)), bounded=True).rates.min() == pytest.approx(0)
-    with pytest.raises(ei.InputError, match="needs limits"):
-        ridge(means_of(towns[0]), bounded=True)
-
-
-def test_means_record_empty_units_and_name_bad_ones(towns):
-    frame = towns[0].assign(town=[f"t{i}" for i in range(300)])
-    frame.loc[4, ["owners", "renters", "income"]] = 0, 0, np.nan
-    data = means_of(frame, unit="town")
-    assert data.people.adjustments[-1].units == ("t4",)
-    assert_allclose(data.values[:, 0], frame["income"].dropna())
-    frame.loc[7, "income"] = -1
-    with pytest.raises(ei.InputError, match=r"'income' is not a number from 0 to inf in unit\(s\) 't7'"):
-        means_of(frame, unit="town", limits=(0, np.inf))
-
-
-def test_means_of_shares_agree_with_margins(numeric):
-    frame = numeric.to_frame().assign(x=numeric.outcome_shares[:, 0])
-    frame[["a", "b", "c"]], frame["n"] = numeric.group_shares, numeric.totals
-    data = Means.from_frame(frame, groups=["a", "b", "c"], outcomes="x", total="n", limits=(0, 1))
-    pd.testing.assert_frame_equal(ei.summary(goodman(data)), ei.summary(goodman(numeric)).iloc[::3])
-
-
-def test_bayesian_goodman_integrates_out_the_variance():
-    data = ei.simulate(12, random_seed=4).data
-    model = bayesian_goodman(data, {"residual_scale": 0.1})
-    coefficient = model["coefficient"]
-
-    def by_quadrature(rates):
-        contrast = (data.outcome_shares - data.group_shares @ rates) @ [1, -1] / np.sqrt(2)
-        variances = np.geomspace(1e-5, 100, 4000)
-        logs = stats.norm.logpdf(contrast[:, None], 0, np.sqrt(variances)).sum(axis=0)
-        return logsumexp(logs + stats.invgamma.logpdf(variances, 0.5, scale=0.1**2 / 2) + np.log(variances))
-
-    points = np.random.default_rng(0).dirichlet([1, 1], (3, 2))
-    ours = [model["likelihood"].eval({coefficient: rates}, mode="FAST_COMPILE") for rates in points]
-    assert_allclose(np.diff(ours), np.diff([by_quadrature(rates) for rates in points]), atol=1e-6)
-
-
-@pytest.mark.slow
-def test_bayesian_goodman_has_the_textbook_posterior():
-    """Far from the edges and with a flat prior, it is a multivariate t around least squares."""
-    data = ei.simulate(60, 2, 3, rates=[[0.5, 0.3, 0.2], [0.2, 0.3, 0.5]], random_seed=4).data
-    idata = ei.fit(data, bayesian_goodman, weights="people", draws=1000, random_seed=1, progressbar=False)
-    table, root = ei.summary(idata), np.sqrt(data.totals)[:, None]
-    x, y = root * data.group_shares, root * data.outcome_shares
-    coefficients, squares = np.linalg.lstsq(x, y)[:2]
-    sd = np.sqrt(np.outer(np.diag(np.linalg.inv(x.T @ x)), squares) / (60 - 2 - 1)).ravel()
-    assert (np.abs(table["mean"] - coefficients.ravel()) < 4 * sd / np.sqrt(table["ess_bulk"])).all()
-    assert_allclose(table["sd"], sd, rtol=0.08)
