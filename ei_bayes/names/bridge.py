@@ -1,6 +1,5 @@
 """Ecological inference when the groups are themselves estimates: many fits, pooled into one."""
 
-import secrets
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -57,9 +56,7 @@ def fit(
     are enough to hold each mean within a quarter of its standard deviation. ``diagnostics`` has each rate's
     worst R-hat and ESS over the fits, and the ``count_share`` of its variance that the counts cause.
     """
-    if isinstance(random_seed, np.random.Generator):
-        random_seed = int(random_seed.integers(2**32))
-    seed = secrets.randbits(32) if random_seed is None else random_seed
+    seed = fitting.seed_of(random_seed)
     counting, sampling = np.random.default_rng(seed).spawn(2)
     drawn = draw_margins(
         data, probabilities, units, imputations=imputations, shared_error=shared_error, random_seed=counting

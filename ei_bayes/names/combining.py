@@ -10,7 +10,6 @@ Lee and Velez, "Measuring Descriptive Representation at Scale", British Journal 
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from html import escape
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,7 +17,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import special
 
-from ei_bayes.errors import InputError, first_few, unknown
+from ei_bayes.data.margins import MAX_CATEGORIES
+from ei_bayes.data.numbers import MISSING
+from ei_bayes.errors import InputError, check_choice, check_count, first_few
 from ei_bayes.models.priors import merge_priors
 from ei_bayes.names import logit
 from ei_bayes.names.evaluation import Evaluation, evaluate
@@ -33,7 +34,6 @@ type Predictors = Mapping[str, pd.DataFrame]
 PRIORS = {"intercept_sd": 5.0, "coefficient_sd": 1.0}
 FEATURES = ("log", "probability")
 OFFSET = 1e-3
-MAX_GROUPS = 100
 _PREDICTION_DRAWS = 200
 
 
@@ -68,28 +68,28 @@ class Hybrid:
         return self._features.predict(named(predictors), self._draws)
 
     def __repr__(self) -> str:
-        return (
-            f"Hybrid of {first_few(self._features.columns)}. Out of sample:\n{self.scores.overall.round(4)}"
-        )
-
-    def _repr_html_(self) -> str:
-        return f"<pre>{escape(repr(self))}</pre>"
+        predictors = first_few(self._features.columns)
+        return f"Hybrid of {predictors}. Out of sample:\n{self.scores.overall.round(4)}"
 
 
 class _Features:
     """The labelled rows, and how predictors become a design matrix, centred and scaled on those rows."""
 
     def __init__(self, predictors: dict[str, pd.DataFrame], labels: ArrayLike, features: str) -> None:
-        if features not in FEATURES:
-            raise unknown("value of features:", features, FEATURES)
+        check_choice("value of features:", features, FEATURES)
         self.kind = features
         self.columns = {name: unpack(frame)[0] for name, frame in predictors.items()}
         index = next(iter(predictors.values())).index
         check_rows("labels", labels, index)
         seen = set(distinct(pd.Series(labels))[1]) - {""}
-        if not 2 <= len(seen) <= MAX_GROUPS:
-            raise InputError(f"The labels hold {len(seen):,} group(s); training needs 2 to {MAX_GROUPS}.")
+        if not 2 <= len(seen) <= MAX_CATEGORIES:
+            raise InputError(f"The labels hold {len(seen):,} group(s); training needs 2 to {MAX_CATEGORIES}.")
         offered = [group for columns in self.columns.values() for group in columns]
+        if blanks := [label for label in sorted(seen) if label.lower() in MISSING and label not in offered]:
+            raise InputError(
+                f"The label {blanks[0]!r} could be a group or mean unknown. Rename the group, or make those "
+                f"labels missing, as with labels.replace({blanks[0]!r}, None)."
+            )
         self.groups = [group for group in dict.fromkeys([*offered, *sorted(seen)]) if group in seen]
         if len({group.casefold() for group in seen}) < len(seen):
             raise InputError(f"Some labels differ only in letter case: {first_few(sorted(seen), 20)}.")
@@ -125,9 +125,8 @@ class _Features:
         """The (group, term) posterior mode. Independent normal priors make it sum to zero by themselves."""
         scale = [priors["intercept_sd"]] + [priors["coefficient_sd"]] * len(self.terms)
         likelihood = logit.multinomial(np.eye(len(self.groups))[self.codes[rows]])
-        return logit.maximise(
-            likelihood, self.design[rows], np.tile(scale, (len(self.groups), 1))
-        ).coefficients
+        found = logit.maximise(likelihood, self.design[rows], np.tile(scale, (len(self.groups), 1)))
+        return found.coefficients
 
 
 def hybrid_model(
@@ -159,7 +158,7 @@ def hybrid(
     features: str = "log",
     priors: Mapping[str, float] | None = None,
     folds: int = 5,
-    random_seed: int | None = 0,
+    random_seed: int | np.random.Generator | None = 0,
     **sampling: Any,
 ) -> Hybrid:
     """Train the hybrid on the labelled rows, score it out of sample, and predict every row.
@@ -181,8 +180,8 @@ def hybrid(
     folds
         The scores come from cross-validation in this many folds, stratified by group.
     """
-    if method not in ("map", "nuts"):
-        raise unknown("method", method, ["map", "nuts"])
+    check_choice("method", method, ("map", "nuts"))
+    check_count("folds", folds, least=2)
     if sampling and method == "map":
         raise InputError(f'{first_few(sampling)} can only be used with method="nuts".')
     settings, frames = merge_priors(PRIORS, priors), named(predictors)
@@ -190,13 +189,11 @@ def hybrid(
         raise InputError('The name "hybrid" is kept for the result. Give that predictor another.')
     training = _Features(frames, labels, features)
     size = len(training.codes)
-    if not 2 <= folds <= size:
-        raise InputError(f"folds must lie between 2 and the {size:,} labelled rows; got {folds!r}.")
+    if folds > size:
+        raise InputError(f"There are {folds} folds, but only {size:,} labelled rows.")
 
-    fold = np.empty(size, dtype=int)
-    fold[np.lexsort([np.random.default_rng(random_seed).random(size), training.codes])] = (
-        np.arange(size) % folds
-    )
+    # Each group's people are shuffled, then dealt out to the folds in turn.
+    fold = np.lexsort([np.random.default_rng(random_seed).random(size), training.codes]).argsort() % folds
     unseen = np.empty((size, len(training.groups)))
     for rows in fold == np.arange(folds)[:, None]:
         unseen[rows] = special.softmax(training.design[rows] @ training.mode(settings, ~rows).T, axis=1)

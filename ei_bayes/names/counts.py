@@ -1,6 +1,6 @@
 """From voters' probabilities to people by group in each unit: the expected counts, and draws of them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import combinations_with_replacement
 from typing import Any
 
@@ -11,14 +11,13 @@ from scipy import special
 
 from ei_bayes.data.frame import read
 from ei_bayes.data.joining import match_units
-from ei_bayes.data.labels import as_labels, joined
-from ei_bayes.data.margins import Adjustment, Margins
+from ei_bayes.data.labels import Labels, as_labels, joined
+from ei_bayes.data.margins import Adjustment, Margins, check_margins
 from ei_bayes.data.rounding import scaled
 from ei_bayes.data.tables import Source
-from ei_bayes.errors import InputError, first_few
+from ei_bayes.errors import InputError, check_count, first_few
 from ei_bayes.names.probabilities import RECORD, check_rows, unpack
 
-ESTIMATED = "estimated_groups"
 IMPUTATIONS = 20
 SHARED_ERROR = 0.3
 _ATTEMPTS = 100
@@ -29,8 +28,8 @@ def margins(
     probabilities: pd.DataFrame,
     units: ArrayLike,
     results: Source,
-    outcomes: Sequence[str],
-    unit: str | Sequence[str],
+    outcomes: Labels,
+    unit: Labels,
     **keywords: Any,
 ) -> Margins:
     """Sum voters' probabilities in each unit, and set them beside the unit's outcomes.
@@ -59,7 +58,7 @@ def margins(
 
     source = probabilities.attrs.get(RECORD, {})
     sentence = f"The groups are estimates: sums of {inside.sum():,} voters' probabilities."
-    changes = [Adjustment(ESTIMATED, sentence, people=int(inside.sum()), details=source)]
+    changes = [Adjustment("estimated_groups", sentence, people=int(inside.sum()), details=source)]
     if lost := int((~inside).sum()):
         sentence = f"Left out {lost:,} voter(s) whose unit is missing."
         changes.append(Adjustment("voters_without_unit", sentence, people=lost))
@@ -86,10 +85,10 @@ def draw_margins(
 
     ``data`` is what :func:`margins` made of the same ``probabilities`` and ``units``.
     """
-    if not isinstance(data, Margins):
-        raise InputError(f"data must be Margins, from ei.names.margins; got a {type(data).__name__}.")
-    if not isinstance(imputations, int | np.integer) or imputations < 2 or not 0 <= shared_error <= 5:
-        raise InputError("imputations must be a whole number of 2 or more, and shared_error from 0 to 5.")
+    check_margins(data)
+    check_count("imputations", imputations, least=2)
+    if not 0 <= shared_error <= 5:
+        raise InputError(f"shared_error must lie from 0 to 5; got {shared_error!r}.")
     voters = _Voters(data, probabilities, units)
     rng = np.random.default_rng(random_seed)
     strata = rng.permuted(np.tile(np.arange(imputations), (len(voters.columns), 1)), axis=1).T

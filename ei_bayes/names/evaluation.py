@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from html import escape
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from ei_bayes.errors import InputError
+from ei_bayes.errors import InputError, check_count
 from ei_bayes.names.probabilities import in_order, label_codes, named, unpack
 
 FLOOR = 1e-6
@@ -42,7 +41,7 @@ class Evaluation:
         return f"{self.overall.round(4)}\n\n{self.by_group.round(4)}"
 
     def _repr_html_(self) -> str:
-        return f"<pre>{escape(repr(self))}</pre>"
+        return "".join(table.round(4).to_html() for table in (self.overall, self.by_group))
 
 
 def evaluate(
@@ -53,8 +52,7 @@ def evaluate(
     A group's AUC is the chance that one of its members gets a higher probability of it than a non-member
     does, ties counting half. A predictor gives probability zero to a group that only the others have.
     """
-    if bins < 1:
-        raise InputError(f"bins must be at least 1; got {bins!r}.")
+    check_count("bins", bins)
     frames = named(probabilities)
     unpacked = {name: unpack(frame) for name, frame in frames.items()}
     groups = list(dict.fromkeys(group for own, _ in unpacked.values() for group in own))

@@ -1,6 +1,6 @@
 """What the tables say about each person, and Bayes' rule over it. BSO, BISG and fBISG all start here."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,9 @@ class Evidence:
     ) -> None:
         given = {"surname": surname, "first_name": first_name, "middle_name": middle_name}
         given |= {"geography": geography}
+        for role, (name, _) in given.items():
+            if pd.api.types.is_list_like(name):
+                raise InputError(f"{role} takes the name of one column. Join several into one first.")
         frame = read_table(frame, dict.fromkeys(name for name, _ in given.values() if name is not None))
         self.tables: dict[str, Table] = {}
         self.matches: dict[str, Match] = {}
@@ -52,9 +55,8 @@ class Evidence:
             table = self.tables[role] = load_table(source, argument, key=name, groups=groups)
             if len(frame) * len(table.groups) > MAX_PROBABILITIES:
                 raise InputError(f"Rows x groups passes the limit of {MAX_PROBABILITIES:,}. Work in parts.")
-            self.matches[role] = (match_places if role == "geography" else match_names)(
-                frame[str(name)], table
-            )
+            match = match_places if role == "geography" else match_names
+            self.matches[role] = match(frame[str(name)], table)
         self.index = frame.index
         if self.tables["surname"].form == "likelihoods":
             raise InputError("Each column of surnames sums to one. Give counts, or each name's group shares.")
@@ -70,7 +72,7 @@ class Evidence:
         """The group shares of the people whom the surname table describes, and where they were taken from."""
         names, places = self.tables["surname"], self.tables.get("geography")
         if given is not None:
-            totals = np.array([given.get(group, np.nan) for group in self.groups], dtype=float)
+            totals = pd.Series(given, dtype=float).reindex(self.groups).to_numpy()
             if len(given) != len(totals) or not (np.isfinite(totals) & (totals > 0)).all():
                 raise InputError(
                     f"population needs a positive number for each of {first_few(self.groups, 20)}."
@@ -103,7 +105,8 @@ class Evidence:
         A factor that would leave a person no group at all is passed over, and flagged as a conflict.
         """
         values = np.empty((len(self.index), len(self.groups)))
-        for rows in self._blocks():
+        for start in range(0, len(values), _BLOCK):
+            rows = slice(start, start + _BLOCK)
             block = self.factors["surname"].take(self.matches["surname"].codes[rows], axis=0)
             for role in self.factors:
                 if role not in ("surname", without):
@@ -113,9 +116,6 @@ class Evidence:
                     self.flags[role][rows][total[:, 0] == 0] = CONFLICT
             values[rows] = block
         return values
-
-    def _blocks(self) -> Iterator[slice]:
-        return (slice(start, start + _BLOCK) for start in range(0, len(self.index), _BLOCK))
 
     def result(self, values: np.ndarray, method: str, **notes: Any) -> pd.DataFrame:
         """Probabilities as users get them: with each row's flags, and a record of the tables."""

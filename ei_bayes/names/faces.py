@@ -1,6 +1,7 @@
 """The hybrid's image predictor, from the output files of FairFace or DeepFace. No photograph is opened."""
 
 import json
+import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PureWindowsPath
@@ -9,10 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ei_bayes.data.labels import listed
+from ei_bayes.data.labels import Labels, listed
 from ei_bayes.data.numbers import as_numbers
 from ei_bayes.data.tables import Source, read_table
-from ei_bayes.errors import InputError, first_few, unknown
+from ei_bayes.errors import InputError, check_choice, first_few
 from ei_bayes.names.lookup import FLAGS, LISTED, MISSING, UNLISTED
 from ei_bayes.names.probabilities import RECORD, ROUNDING, rows_of, texts_of
 from ei_bayes.names.spelling import name_key
@@ -47,7 +48,7 @@ type Outputs = Source | Mapping[str, Any]
 
 def images(
     frame: Source,
-    name: str | Sequence[str],
+    name: Labels,
     outputs: Outputs,
     *,
     categories: str = "census",
@@ -77,8 +78,7 @@ def images(
     A probability column per category and ``image_match``, with ``frame``'s index. A name without images is
     ``unlisted``, and gets the mean over all the names in ``outputs``.
     """
-    if categories not in ("census", "fine"):
-        raise unknown("value of categories:", categories, ["census", "fine"])
+    check_choice("value of categories:", categories, ("census", "fine"))
     by_rank = np.asarray(weights, dtype=float)
     if by_rank.ndim != 1 or not len(by_rank) or not (np.isfinite(by_rank) & (by_rank > 0)).all():
         raise InputError(f"weights must be positive numbers, one for each rank; got {weights!r}.")
@@ -115,25 +115,30 @@ def images(
 
 def _table(outputs: Outputs) -> pd.DataFrame:
     """A row per face."""
-    if not isinstance(outputs, Mapping) and (
-        isinstance(outputs, pd.DataFrame) or Path(outputs).suffix != ".json"
-    ):
-        known = [*FILE_COLUMNS, "race_scores_fair", *DEEPFACE, *(f"race_{name}" for name in DEEPFACE)]
-        return read_table(outputs, optional=known).reset_index(drop=True)
+    if isinstance(outputs, Mapping):
+        outputs = _from_deepface(outputs)
+    elif isinstance(outputs, str | os.PathLike) and (path := Path(outputs)).suffix.lower() == ".json":
+        try:
+            results = json.loads(path.expanduser().read_bytes())
+        except (OSError, ValueError) as error:
+            raise InputError(f"Cannot read {path.name!r} as JSON: {error}") from error
+        outputs = _from_deepface(results)
+    known = [*FILE_COLUMNS, "race_scores_fair", *DEEPFACE, *(f"race_{name}" for name in DEEPFACE)]
+    return read_table(outputs, optional=known).reset_index(drop=True)
+
+
+def _from_deepface(results: Mapping[str, Any]) -> pd.DataFrame:
     try:
-        results = outputs if isinstance(outputs, Mapping) else json.loads(Path(outputs).read_bytes())
         rows = [
             {"file": str(path), **face["race"]}
             for path, faces in results.items()
             for face in (faces if isinstance(faces, list) else [faces])
         ]
-    except OSError as error:
-        raise InputError(f"Cannot read the classifier's output: {error.strerror}.") from error
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+    except (KeyError, TypeError, AttributeError) as error:
         raise InputError(
             'DeepFace results must map each image\'s path to what analyze(path, actions=["race"]) returned.'
         ) from error
-    return _table(pd.DataFrame(rows))
+    return pd.DataFrame(rows)
 
 
 def _scores(table: pd.DataFrame) -> tuple[str, dict[str, str], pd.DataFrame]:

@@ -12,14 +12,14 @@ Improved Surname Geocoding and name supplements", Science Advances 8(49).
 import warnings
 from collections.abc import Mapping
 
-import numba
 import numpy as np
 import pandas as pd
 
 from ei_bayes.data.tables import Source
-from ei_bayes.errors import ConvergenceWarning, InputError
+from ei_bayes.errors import ConvergenceWarning, InputError, check_count
 from ei_bayes.names.evidence import Evidence
 from ei_bayes.names.lookup import EMPTY, LISTED
+from ei_bayes.numerics.jit import kernel
 
 TOLERANCE = 0.05
 
@@ -56,8 +56,13 @@ def fbisg(
     The record has ``chain_gap``: the widest disagreement between chains on a group's share of a place.
     Past 0.05 there is a ``ConvergenceWarning``.
     """
-    if not (0 < alpha < np.inf and draws >= 1 and tune >= 0 and chains >= 2):
-        raise InputError("fbisg needs a positive alpha, at least 1 draw and 2 chains, and tune of 0 or more.")
+    if not 0 < alpha < np.inf:
+        raise InputError(f"alpha must be a positive number; got {alpha!r}.")
+    check_count("draws", draws)
+    check_count("tune", tune, least=0)
+    check_count("chains", chains, least=2)
+    if random_seed is not None:
+        check_count("random_seed", random_seed, least=0)  # It goes into the record, as a generator could not.
     evidence = Evidence(
         frame,
         population,
@@ -92,7 +97,7 @@ def fbisg(
     return evidence.result(values, "fbisg", **settings, chain_gap=gap)
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _sample(
     likelihood: np.ndarray,
     starts: np.ndarray,

@@ -39,7 +39,7 @@ def match_names(column: pd.Series, table: Table) -> Match:
     codes, names = distinct(column)
     keys = [name_key(name) for name in names]
     found = np.array([table.rows.get(key, -1) if key else -1 for key in keys])
-    values = _entries(table, found)
+    values = np.where(found[:, None] >= 0, table.values[found], 0.0)
     flags = np.where(values.any(axis=1), LISTED, UNLISTED).astype(np.int8)
     flags[[not key for key in keys]] = MISSING
 
@@ -78,7 +78,3 @@ def match_places(column: pd.Series, table: Table) -> Match:
             found[place] = by_number.get(number_key(longer[1] if longer else keys[place]), unlisted)
     flags = np.append(np.where(table.values.any(axis=1), LISTED, EMPTY), [UNLISTED, MISSING]).astype(np.int8)
     return Match(found[codes], flags, np.vstack([table.values, np.zeros((2, len(table.groups)))]))
-
-
-def _entries(table: Table, rows: np.ndarray) -> np.ndarray:
-    return np.where(rows[:, None] >= 0, table.values[rows], 0.0)

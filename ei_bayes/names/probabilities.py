@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from ei_bayes.data.labels import clean
-from ei_bayes.errors import InputError, first_few, unknown
+from ei_bayes.data.labels import clean, locate
+from ei_bayes.errors import InputError, first_few
 
 RECORD = "ei_bayes"
 ROUNDING = 0.01
@@ -59,13 +59,10 @@ def check_rows(what: str, given: Any, index: pd.Index) -> None:
 
 
 def label_codes(labels: ArrayLike, groups: Sequence[str], index: pd.Index) -> np.ndarray:
-    """Each row's position in ``groups``, or -1 where its label is missing or blank."""
+    """Each row's position in ``groups``, whatever its label's case, or -1 where that is missing or blank."""
     check_rows("labels", labels, index)
     codes, texts = distinct(pd.Series(labels))
-    position = {group: place for place, group in enumerate(groups)} | {"": -1}
-    for text in texts:
-        if text not in position:
-            raise unknown("label", text, groups)
+    position = locate(filter(None, texts), groups, "label") | {"": -1}
     return np.array([position[text] for text in texts])[codes]
 
 

@@ -1,6 +1,6 @@
 """The downstream check: what estimated groups do to a regression on area covariates."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
@@ -8,9 +8,10 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from ei_bayes.data.design import code_covariates, design_matrix
-from ei_bayes.errors import InputError, check_ci_prob, first_few, unknown
+from ei_bayes.data.labels import Labels, as_labels, listed
+from ei_bayes.errors import InputError, check_choice, check_ci_prob, first_few
 from ei_bayes.names import logit
-from ei_bayes.names.probabilities import check_rows, distinct, in_order, label_codes, named, rows_of, unpack
+from ei_bayes.names.probabilities import check_rows, in_order, label_codes, named, rows_of, unpack
 
 METHODS = ("plurality", "weighted", "threshold", "dirichlet")
 TRUTH = "true labels"
@@ -24,7 +25,7 @@ def downstream(
     covariates: pd.DataFrame,
     labels: ArrayLike | None = None,
     *,
-    methods: Sequence[str] = METHODS,
+    methods: Labels = METHODS,
     baseline: str | None = None,
     threshold: float = 0.5,
     cluster: ArrayLike | None = None,
@@ -59,10 +60,10 @@ def downstream(
     covariate. One that the data does not determine, as for a group that is never predicted, is NaN.
     """
     check_ci_prob(ci_prob)
-    methods = [methods] if isinstance(methods, str) else methods
+    if not (methods := listed(methods)) and labels is None:
+        raise InputError("methods is empty. Name at least one, or leave it out to run them all.")
     for method in methods:
-        if method not in METHODS:
-            raise unknown("method", method, METHODS)
+        check_choice("method", method, METHODS)
     if not 0 <= threshold < 1:
         raise InputError(f"threshold must lie between 0 and 1; got {threshold!r}.")
     frames = named(probabilities)
@@ -71,8 +72,8 @@ def downstream(
     check_rows("covariates", covariates, first.index)
     codes = None if labels is None else label_codes(labels, groups, first.index)
     rows = np.ones(len(first), dtype=bool) if codes is None else codes >= 0
-    if baseline is not None and baseline not in groups:
-        raise unknown("baseline", baseline, groups)
+    if baseline is not None:
+        check_choice("baseline", baseline, groups)
     regression = _Regression(
         pd.DataFrame(covariates),
         _clusters(cluster, first.index),
@@ -106,7 +107,7 @@ def _clusters(cluster: ArrayLike | None, index: pd.Index) -> np.ndarray:
     if cluster is None:
         return np.arange(len(index))
     check_rows("cluster", cluster, index)
-    codes, _ = distinct(pd.Series(cluster))
+    codes, _ = pd.factorize(as_labels(pd.Series(cluster)))
     if (codes < 0).any():
         raise InputError(f"cluster is missing in {rows_of(codes < 0)}. Give every person an area.")
     return codes

@@ -59,11 +59,8 @@ def load_table(source: Source, kind: str, *, key: str, groups: Sequence[str] | N
         if labels.isna().all():
             raise InputError("its column of labels is empty.")
         found, values, form = _numbers(body, notes)
-        if (
-            len(values) > 2
-            and "total" in fold(labels.array[-1])
-            and np.allclose(values[:-1].sum(0), values[-1])
-        ):
+        called_total = len(values) > 2 and "total" in fold(labels.array[-1])
+        if called_total and np.allclose(values[:-1].sum(axis=0), values[-1]):
             labels, values = labels.take(range(len(values) - 1)), values[:-1]
             notes.append("Left out the last row, which holds the totals.")
         if groups is not None:
@@ -116,13 +113,7 @@ def _numbers(body: pd.DataFrame, notes: list[str]) -> tuple[list[str], np.ndarra
     if census.GROUPS.keys() <= by_key.keys():
         groups, columns = list(census.GROUPS.values()), [by_key[name] for name in census.GROUPS]
         hidden = body[columns].isin([census.SUPPRESSED]).to_numpy()
-        body = body.assign(
-            **{
-                name: body[name].mask(hidden[:, i], "0")
-                for i, name in enumerate(columns)
-                if hidden[:, i].any()
-            }
-        )
+        body = body.replace(dict.fromkeys(columns, census.SUPPRESSED), "0")
     else:
         others = [column for column in body.columns if column not in (*total, by_key.get("rank"))]
         sample = body.iloc[:: max(1, len(body) // 200)]

@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
-from ei_bayes.errors import InputError, unknown
+from ei_bayes.errors import InputError, check_choice
 from ei_bayes.names.evaluation import Evaluation
 from ei_bayes.names.probabilities import label_codes, unpack
 from ei_bayes.names.regressions import TRUTH
@@ -56,9 +56,8 @@ def _unit_square(ax: Axes | None, xlabel: str, ylabel: str) -> Axes:
 def _curves(
     scores: Evaluation, table: pd.DataFrame, group: str | None
 ) -> Iterator[tuple[tuple[str, str], str, pd.DataFrame]]:
-    groups = scores.by_group.index.unique("group")
-    if group is not None and group not in groups:
-        raise unknown("group", group, groups)
+    if group is not None:
+        check_choice("group", group, scores.by_group.index.unique("group"))
     for (predictor, own), curve in table.groupby(level=[0, 1], sort=False):
         if group in (None, own):
             label = own if len(scores.overall) == 1 else predictor if group else f"{predictor}: {own}"
@@ -84,12 +83,10 @@ def tetrahedron(
         [own[i] for i in sorted(np.argsort(-values.sum(axis=0))[:4])] if groups is None else list(groups)
     )
     for corner in corners:
-        if corner not in own:
-            raise unknown("group", corner, own)
+        check_choice("group", corner, own)
     if len(corners) != 4 or len(set(corners)) != 4:
         raise InputError(f"A tetrahedron needs four different groups; got {corners}.")
-    if show not in ("all", "correct", "incorrect"):
-        raise unknown("value of show:", show, ["all", "correct", "incorrect"])
+    check_choice("value of show:", show, ("all", "correct", "incorrect"))
     if show != "all":
         if labels is None:
             raise InputError(f"show={show!r} needs the true labels.")
@@ -120,8 +117,7 @@ def tetrahedron(
 def downstream_bias(table: pd.DataFrame, group: str, term: str, *, ax: Axes | None = None) -> Axes:
     """One coefficient of ``ei.names.downstream`` by predictor and method, against that of the true labels."""
     for level, name in (("group", group), ("term", term)):
-        if name not in table.index.unique(level):
-            raise unknown(level, name, table.index.unique(level))
+        check_choice(level, name, table.index.unique(level))
     rows = table.xs((group, term), level=["group", "term"])
     ax = style.axes(ax, 6.4, 1.2 + 0.3 * len(rows))
     predictors = list(rows.index.unique("predictor"))

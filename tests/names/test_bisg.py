@@ -153,6 +153,8 @@ def test_the_result_keeps_the_index_records_its_tables_and_holds_no_name(surname
 def test_mistakes_are_named(run):
     with pytest.raises(ei.InputError, match="Give both first_name"):
         run(["SMITH"], first_name="last")
+    with pytest.raises(ei.InputError, match="first_name takes the name of one column"):
+        run(["SMITH"], first_name=["last", "zip"])
     with pytest.raises(ei.InputError, match="Unknown column 'given'"):
         run(["SMITH"], first_name="given", first_names=pd.DataFrame())
 

@@ -30,7 +30,18 @@ def test_auc_is_the_share_of_pairs_in_order(members, others):
     )
 
 
+def test_labels_match_groups_whatever_their_case():
+    assert ei.names.evaluate(two_groups([0.9, 0.2, 0.3]), ["A", "b", "a "]).by_group["people"].tolist() == [
+        2,
+        1,
+    ]
+
+
 def test_mistakes_are_named():
+    with pytest.raises(ei.InputError, match=r"cluster is missing in row\(s\) 2"):
+        ei.names.downstream(
+            two_groups([0.9, 0.2, 0.3]), pd.DataFrame({"x": [1, 2, 3]}), cluster=["n", "", "s"]
+        )
     with pytest.raises(ei.InputError, match="Unknown label 'c'"):
         ei.names.evaluate(two_groups([0.5]), ["c"])
     with pytest.raises(ei.InputError, match=r"sum to one in row\(s\) 1"):

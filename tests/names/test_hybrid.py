@@ -68,6 +68,12 @@ def test_rows_in_another_order_are_refused(training):
         ei.names.hybrid(inputs, labels[::-1])
 
 
+def test_unknown_labels_written_as_na_do_not_become_a_group(training):
+    inputs, labels = training
+    with pytest.raises(ei.InputError, match="'NA' could be a group or mean unknown"):
+        ei.names.hybrid(inputs, labels.fillna("NA"))
+
+
 PEOPLE = pd.DataFrame({"first": ["Ána", "Bo", "Cy"], "last": ["de Sol", "Ki", "Zu"]})
 
 
@@ -91,10 +97,11 @@ def test_fairface_output(tmp_path):
 def test_deepface_output(tmp_path):
     race = {"asian": 10, "indian": 20, "black": 5, "white": 15, "middle eastern": 10, "latino hispanic": 40}
     results = {"C:\\faces\\bo_ki_1.jpg": [{"race": race, "dominant_race": "latino hispanic"}]}
-    (tmp_path / "out.json").write_text(json.dumps(results))
+    (tmp_path / "OUT.JSON").write_text(json.dumps(results))
+    (tmp_path / "cut.json").write_text(json.dumps(results)[:-1])
     flat = pd.DataFrame([race | {"fn": "faces/bo_ki/bo_ki_0.jpg"}])
     nested = pd.json_normalize({"race": race, "img_path": "Bo Ki 1.png"})
-    for outputs in (results, tmp_path / "out.json", flat, nested):
+    for outputs in (results, tmp_path / "OUT.JSON", flat, nested):
         result = ei.names.images(PEOPLE, ["first", "last"], outputs)
         assert_allclose(
             result.loc[1, ["white", "black", "hispanic", "asian"]].tolist(), [0.25, 0.05, 0.4, 0.3]
@@ -105,6 +112,7 @@ def test_deepface_output(tmp_path):
         (flat.assign(black=50), "do not sum"),
         (flat.drop(columns="black"), "DeepFace's columns"),
         ({"bo_ki_1.jpg": [{"age": 3}]}, "must map"),
+        (tmp_path / "cut.json", "as JSON: .* line 1"),
     ):
         with pytest.raises(ei.InputError, match=message):
             ei.names.images(PEOPLE, "last", faulty)
