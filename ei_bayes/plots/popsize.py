@@ -7,9 +7,10 @@ import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 
-from ei_bayes.errors import InputError, check_ci_prob, unknown
+from ei_bayes.errors import InputError, check_choice, check_ci_prob
 from ei_bayes.layout import record_of
 from ei_bayes.plots import style
+from ei_bayes.popsize.columns import read_columns
 from ei_bayes.results.check import Check
 
 
@@ -29,8 +30,7 @@ def window_curve(
 ) -> Axes:
     """``popsize.window_curve`` as the window shrinks: its ``"mean_slope"`` or its ``"share_positive"``."""
     labels = {"mean_slope": "Mean local slope", "share_positive": "Windows with a positive slope"}
-    if show not in labels:
-        raise unknown("show", show, labels)
+    check_choice("value of show:", show, labels)
     if show not in curve.columns:
         raise InputError("This figure draws the table that popsize.window_curve returns.")
     terms = _chosen(term, curve.index.unique("term"))
@@ -61,14 +61,9 @@ def scaling(
 
     Log axes cannot show zeros, so the axis label counts them; ``log=False`` shows every unit.
     """
-    for name, known in (
-        (column, exponents.index.unique("column")),
-        (column, frame.columns),
-        (size, frame.columns),
-    ):
-        if name not in known:
-            raise unknown("column", name, known)
-    sizes, values = frame[size].to_numpy(dtype=float), frame[column].to_numpy(dtype=float)
+    check_choice("column", column, exponents.index.unique("column"))
+    sizes, named = read_columns(frame, column, size)
+    values = named[column]
     shown = (values > 0) | (not log)
     ax = style.axes(ax)
     ax.scatter(sizes[shown], values[shown], s=6, color=style.GREY, alpha=0.5, linewidths=0, rasterized=True)
@@ -92,8 +87,7 @@ def method_comparison(
     """
     name = _chosen(term, comparison.table.index.unique("term"))[0]
     rows = comparison.table.xs(name, level="term")
-    if link not in set(rows["link"]):
-        raise unknown("link", link, rows["link"].unique())
+    check_choice("link", link, rows["link"].unique())
     rows = rows[rows["link"] == link]
     places = np.arange(len(rows))
     colours = [style.BLUE if method.endswith(("double", "gam")) else style.GREY for method in rows.index]
@@ -107,13 +101,13 @@ def method_comparison(
     return ax
 
 
-def size_curve(idata: xr.DataTree, *, ci_prob: float = 0.95, ax: Axes | None = None) -> Axes:
+def size_curve(fit: xr.DataTree, *, ci_prob: float = 0.95, ax: Axes | None = None) -> Axes:
     """The posterior of a ``popsize.gam``'s curve: the expected response by size, at the predictors' means."""
     check_ci_prob(ci_prob)
-    verdict = record_of(idata)["convergence"]
-    if "curve" not in idata["posterior"]:
+    verdict = record_of(fit)["convergence"]
+    if "curve" not in fit["posterior"]:
         raise InputError("This figure draws a fit of popsize.gam, which has a curve in its posterior.")
-    curve = idata["posterior"]["curve"]
+    curve = fit["posterior"]["curve"]
     lower, median, upper = curve.quantile([(1 - ci_prob) / 2, 0.5, (1 + ci_prob) / 2], ("chain", "draw"))
     ax = style.axes(ax)
     ax.fill_between(curve["grid_size"], lower, upper, color=style.BLUE, alpha=0.25, linewidth=0)
@@ -125,6 +119,7 @@ def size_curve(idata: xr.DataTree, *, ci_prob: float = 0.95, ax: Axes | None = N
 
 
 def _chosen(term: str | None, terms: Collection[str]) -> list[str]:
-    if term is not None and term not in terms:
-        raise unknown("term", term, terms)
-    return list(terms) if term is None else [term]
+    if term is None:
+        return list(terms)
+    check_choice("term", term, terms)
+    return [term]

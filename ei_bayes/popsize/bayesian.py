@@ -11,8 +11,9 @@ With the predictors and log size standardised, and a Gaussian response standardi
     poisson            y ~ Poisson(E y), with the log link
     negative_binomial  y ~ NegativeBinomial(E y, alpha), with the log link
 
-A curve of free shape has the walk on the gradient itself. The walk is centred: thousands of units fix the
-gradients far more tightly than the prior does, and NUTS then needs several times fewer steps.
+A curve of free shape has the walk on the gradient itself. The walk is centred where the data fixes the
+gradients more tightly than the prior does. A rising curve that the data cannot tell from a flat one follows
+its prior, and is non-centred. The model is the same, but the wrong form costs NUTS several times the work.
 """
 
 from collections.abc import Mapping
@@ -23,9 +24,10 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy import special
 
+from ei_bayes.data.labels import Labels
 from ei_bayes.models.priors import merge_priors
-from ei_bayes.popsize.columns import Columns, Names, take
-from ei_bayes.popsize.penalized import Family, Shape, fit_penalized
+from ei_bayes.popsize.columns import Columns, take
+from ei_bayes.popsize.penalized import Family, Fit, Shape, fit_penalized
 from ei_bayes.popsize.point import check_gam
 from ei_bayes.popsize.splines import SizeBasis
 
@@ -36,12 +38,14 @@ FAMILY_PRIORS = {
     "negative_binomial": {"alpha_median": 3.0},
 }
 _SEGMENTS, _CURVE_POINTS = 12, 50
+# A curve that rises by fewer standard errors than this counts as flat.
+_FLAT = 5.0
 
 
 def gam(
     frame: pd.DataFrame,
     y: str,
-    x: Names,
+    x: Labels,
     size: str,
     *,
     family: Family = "gaussian",
@@ -85,13 +89,17 @@ def gam(
         beta = pm.Normal("beta", 0, prior["slope_sd"], dims="term")
         # A wider prior makes a funnel, and NUTS diverges, when the data says little about the curve.
         roughness = pm.LogNormal("roughness", pt.log(prior["roughness_median"]), 0.25)
-        walk = pm.GaussianRandomWalk(
-            "log_gradient" if pilot.increasing else "gradient",
-            sigma=roughness,
-            init_dist=pm.Normal.dist(-1 if pilot.increasing else 0, prior["gradient_sd"]),
-            steps=basis.count - 2,
-            dims="step",
-        )
+        name, start = ("log_gradient", -1) if pilot.increasing else ("gradient", 0)
+        if pilot.increasing and _rise(pilot) < _FLAT:
+            scales = pt.where(np.arange(basis.count - 1) == 0, prior["gradient_sd"], roughness)
+            walk = pm.Deterministic(
+                name, start + pt.cumsum(scales * pm.Normal("shock", dims="step")), dims="step"
+            )
+        else:
+            first = pm.Normal.dist(start, prior["gradient_sd"])
+            walk = pm.GaussianRandomWalk(
+                name, sigma=roughness, init_dist=first, steps=basis.count - 2, dims="step"
+            )
         coefficients = pt.concatenate([beta, pt.exp(walk) if pilot.increasing else walk])
         eta, curve = (y_location + y_scale * (level + at @ coefficients) for at in (design, curve_design))
         pm.Deterministic(
@@ -112,6 +120,13 @@ def gam(
     return model
 
 
+def _rise(pilot: Fit) -> float:
+    """How far a fitted curve is from flat, in standard errors."""
+    curve = pilot.basis.matrix @ pilot.coefficients[pilot.linear.shape[1] :]
+    curve -= np.average(curve, weights=pilot.weights)
+    return float(pilot.weights @ curve**2 / max(np.linalg.norm(curve * pilot.scores), np.finfo(float).tiny))
+
+
 def _precision(residuals: np.ndarray, scaled_size: np.ndarray) -> np.ndarray:
     """Rough relative precisions of the units, from a power law for the residuals' variance."""
     log_squares = np.log(residuals**2 + np.finfo(float).tiny)
@@ -122,7 +137,7 @@ def _coords(data: Columns, basis: SizeBasis, grid: np.ndarray) -> dict[str, list
     units, steps = [str(unit) for unit in data.units], list(range(basis.count - 1))
     return {
         "unit": units if len(set(units)) == len(units) else list(range(len(units))),
-        "term": [str(term) for term in data.terms],
+        "term": data.terms,
         "step": steps,
         "column": list(range(len(data.terms) + len(steps))),
         "grid_size": grid.tolist(),

@@ -1,21 +1,21 @@
 """Taking the response, the predictors and the size out of a data frame, with every check on them."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from scipy import linalg
 
-from ei_bayes.data.margins import MAX_UNITS
+from ei_bayes.data.labels import Labels, listed
+from ei_bayes.data.margins import MAX_UNITS, refuse
 from ei_bayes.data.numbers import as_numbers, is_number
-from ei_bayes.errors import InputError, first_few, unknown
+from ei_bayes.data.tables import read_table
+from ei_bayes.errors import InputError, first_few
 from ei_bayes.popsize.splines import SizeBasis
 
 MIN_UNITS = 20
 MAX_PREDICTORS = 100
-
-type Names = str | Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -35,57 +35,56 @@ class Columns:
         return (self.y < 0) | (self.y % 1 != 0)
 
 
-def take(frame: pd.DataFrame, y: str, x: Names, size: str) -> Columns:
+def take(frame: pd.DataFrame, y: str, x: Labels, size: str) -> Columns:
     """The columns of a regression of ``y`` on ``x`` net of ``size``."""
-    terms = as_list(x)
+    terms = listed(x)
     if not 1 <= len(terms) <= MAX_PREDICTORS:
         raise InputError(f"Give from 1 to {MAX_PREDICTORS} predictors; got {len(terms)}.")
-    for name in (y, size):
-        if not pd.api.types.is_hashable(name):
-            raise InputError(f"y and size each take the name of one column; got a {type(name).__name__}.")
-    roles = [y, *terms, size]
+    roles = [str(y), *terms, str(size)]
     if repeated := [name for name in dict.fromkeys(roles) if roles.count(name) > 1]:
         raise InputError(f"Column {first_few(repeated)} is named more than once among y, x and size.")
-    sizes = take_size(frame, size, least=MIN_UNITS + 2 * (len(terms) - 1))
-    response, predictors = take_varying(frame, y), np.column_stack([take_varying(frame, t) for t in terms])
+    sizes, columns = read_columns(frame, roles[:-1], size, least=MIN_UNITS + 2 * (len(terms) - 1))
+    predictors = np.column_stack([columns[term] for term in terms])
     values, vectors = np.linalg.eigh(np.atleast_2d(np.corrcoef(predictors, rowvar=False)))
     if values[0] < 1e-10:
         raise InputError(f"Predictors {_involved(terms, vectors[:, 0])} are collinear. Leave one out.")
-    return Columns(response, predictors, sizes, y, terms, frame.index)
+    return Columns(columns[roles[0]], predictors, sizes, roles[0], terms, frame.index)
 
 
-def as_list(names: Names) -> list[str]:
-    """One column name or several, as a list."""
-    return list(names) if pd.api.types.is_list_like(names) else [names]  # type: ignore[list-item]
-
-
-def take_size(frame: pd.DataFrame, size: str, least: int = MIN_UNITS) -> np.ndarray:
-    """The size column, once the frame is known to hold enough units and not too many."""
+def read_columns(
+    frame: pd.DataFrame, names: Labels, size: str, least: int = MIN_UNITS
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """The positive sizes, and the named columns as finite numbers that vary."""
     if not isinstance(frame, pd.DataFrame):
         raise InputError(f"Give a pandas DataFrame with a row per unit; got a {type(frame).__name__}.")
     if len(frame) < least:
         raise InputError(f"Too few units: this needs at least {least}, and the data has {len(frame)}.")
-    if len(frame) > MAX_UNITS:
-        raise InputError(f"The data has {len(frame):,} units; the limit is {MAX_UNITS:,}.")
-    sizes = _numbers(frame, size)
+    names, size = listed(names), str(size)
+    if not names:
+        raise InputError("Give at least one column.")
+    table = read_table(frame, [size, *names], max_rows=MAX_UNITS)
+    for name, column in table.items():
+        if not is_number(column).any() and column.notna().any():
+            raise InputError(
+                f"Column {name!r} holds no numbers. If it holds categories, code them with "
+                "pandas.get_dummies(drop_first=True)."
+            )
+    numbers = as_numbers(table, units=frame.index)
+    columns = {name: numbers[name].to_numpy() for name in table.columns}
+    for name, values in columns.items():
+        refuse(name, "is missing", np.isnan(values), frame.index, "Fill it in, or remove those units.")
+        refuse(name, "is infinite", np.isinf(values), frame.index, "Correct it, or remove those units.")
+        if np.ptp(values) <= (1e-9 if name == size else 1e-13) * np.abs(values).max():
+            raise InputError(f"Column {name!r} is constant: it is the same in every unit.")
+    sizes = columns[size]
     refuse(size, "is zero or negative", sizes <= 0, frame.index, "A size must be positive: remove them.")
-    if np.ptp(np.log(sizes)) < 1e-9:
-        raise InputError(f"Column {size!r} is constant, so there is no difference in size to control for.")
-    return sizes
-
-
-def take_varying(frame: pd.DataFrame, name: str) -> np.ndarray:
-    """A column of finite numbers that are not all the same."""
-    values = _numbers(frame, name)
-    if np.ptp(values) <= 1e-13 * np.abs(values).max():
-        raise InputError(f"Column {name!r} is constant: it is the same in every unit, so it has no slope.")
-    return values
-
-
-def refuse(column: str, fault: str, bad: np.ndarray, units: pd.Index, way_out: str) -> None:
-    """Raise an error that names a column and the units where ``bad`` holds, if there are any."""
-    if bad.any():
-        raise InputError(f"Column {column!r} {fault} in unit(s) {first_few(units[bad])}. {way_out}")
+    largest = sizes.argmax()
+    adds_up = [
+        np.isclose(2 * values[largest], values.sum(), rtol=1e-4, atol=0) for values in columns.values()
+    ]
+    if adds_up[0] and any(adds_up[1:]):
+        raise InputError(f"Row {first_few(frame.index[[largest]])} is the total of the others. Remove it.")
+    return sizes, {name: columns[name] for name in names}
 
 
 def refuse_determined(data: Columns, basis: SizeBasis) -> None:
@@ -113,29 +112,3 @@ def refuse_determined(data: Columns, basis: SizeBasis) -> None:
 def _involved(terms: Sequence[str], loadings: np.ndarray) -> str:
     large = np.abs(loadings) > 1e-3 * np.abs(loadings).max()
     return first_few(term for term, keep in zip(terms, large, strict=True) if keep)
-
-
-def check_choice(kind: str, value: object, known: Collection[str]) -> None:
-    """Refuse an option that is not among ``known``."""
-    if value not in list(known):
-        raise unknown(kind, value, known)
-
-
-def _numbers(frame: pd.DataFrame, name: str) -> np.ndarray:
-    if name not in frame.columns:
-        raise unknown("column", name, frame.columns)
-    column = frame[name]
-    if isinstance(column, pd.DataFrame):
-        raise InputError(f"The data has {column.shape[1]} columns named {name!r}. Rename all but one.")
-    if column.dtype.kind in "biuf":
-        values = column.to_numpy(dtype=float, na_value=np.nan)
-    elif column.dtype.kind in "mMc" or not (column.isna().all() or is_number(column).any()):
-        raise InputError(
-            f"Column {name!r} holds no numbers. If it holds categories, code them with "
-            "pandas.get_dummies(drop_first=True)."
-        )
-    else:
-        values = as_numbers(column.to_frame(str(name)), units=list(frame.index)).to_numpy()[:, 0]
-    refuse(name, "is missing", np.isnan(values), frame.index, "Fill it in, or remove those units.")
-    refuse(name, "is infinite", np.isinf(values), frame.index, "Correct it, or remove those units.")
-    return values

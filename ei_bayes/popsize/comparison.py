@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from ei_bayes.errors import InputError, first_few
-from ei_bayes.popsize.columns import Columns, Names, as_list, check_choice, take
+from ei_bayes.data.labels import Labels, listed
+from ei_bayes.errors import InputError, check_choice, first_few
+from ei_bayes.popsize.columns import Columns, take
 from ei_bayes.popsize.inference import Errors, check_inference
 from ei_bayes.popsize.penalized import Family, fit_penalized
 from ei_bayes.popsize.point import check_gam, regress
@@ -28,10 +29,10 @@ COUNT_METHODS: dict[str, Family] = {
 def compare_methods(
     frame: pd.DataFrame,
     y: str,
-    x: Names,
+    x: Labels,
     size: str,
     *,
-    methods: Names | None = None,
+    methods: Labels | None = None,
     errors: Errors = "robust",
     ci_prob: float = 0.95,
 ) -> Check:
@@ -54,7 +55,7 @@ def compare_methods(
     check_inference(errors, ci_prob)
     data = take(frame, y, x, size)
     counts = not data.not_counts.any()
-    chosen = [*METHODS, *(COUNT_METHODS if counts else ())] if methods is None else as_list(methods)
+    chosen = [*METHODS, *(COUNT_METHODS if counts else ())] if methods is None else listed(methods)
     if not chosen:
         raise InputError("methods is empty. Name at least one, or leave it out to run them all.")
     for method in chosen:

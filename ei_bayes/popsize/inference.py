@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from ei_bayes.errors import check_ci_prob
-from ei_bayes.popsize.columns import check_choice
+from ei_bayes.errors import check_choice, check_ci_prob
 
 type Errors = Literal["robust", "classical"]
 

@@ -48,6 +48,10 @@ class Fit:
     alpha: float
     increasing: bool
 
+    def describe_curve(self) -> dict[str, str | float]:
+        """The curve's shape and effective degrees of freedom."""
+        return {"shape": "increasing" if self.increasing else "free", "edf": self.edf - self.linear.shape[1]}
+
     def influence(self) -> np.ndarray:
         """How far each unit's score moves each linear coefficient, (unit, term)."""
         return _predict(self.basis, self.linear, self.inverse[:, : self.linear.shape[1]])

@@ -5,17 +5,19 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from ei_bayes.popsize.columns import Columns, Names, check_choice, refuse, refuse_determined, take
+from ei_bayes.data.labels import Labels
+from ei_bayes.data.margins import refuse
+from ei_bayes.errors import check_choice
+from ei_bayes.popsize.columns import Columns, refuse_determined, take
 from ei_bayes.popsize.inference import Errors, check_inference, coefficient_table, robust_errors
 from ei_bayes.popsize.penalized import FAMILIES, SHAPES, Family, Fit, Shape, fit_penalized
-from ei_bayes.popsize.residuals import describe_curve
 from ei_bayes.popsize.splines import SizeBasis
 
 
 def penalized_gam(
     frame: pd.DataFrame,
     y: str,
-    x: Names,
+    x: Labels,
     size: str,
     *,
     family: Family = "gaussian",
@@ -35,7 +37,7 @@ def penalized_gam(
     basis = SizeBasis.cubic(data.size)
     check_gam(data, basis, family, shape)
     table, fit = regress(data.y, data.x, data.terms, basis, family, errors, shape, ci_prob)
-    table.attrs["curve"] = describe_curve(fit)
+    table.attrs["curve"] = fit.describe_curve()
     if family == "negative_binomial":
         table.attrs["alpha"] = fit.alpha
     return table

@@ -5,17 +5,10 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from ei_bayes.popsize.columns import (
-    Columns,
-    Names,
-    as_list,
-    check_choice,
-    refuse,
-    refuse_determined,
-    take,
-    take_size,
-    take_varying,
-)
+from ei_bayes.data.labels import Labels
+from ei_bayes.data.margins import refuse
+from ei_bayes.errors import check_choice
+from ei_bayes.popsize.columns import Columns, read_columns, refuse_determined, take
 from ei_bayes.popsize.inference import Errors, check_inference, coefficient_table, robust_errors
 from ei_bayes.popsize.penalized import SHAPES, Fit, Shape, fit_penalized
 from ei_bayes.popsize.splines import SizeBasis
@@ -26,7 +19,7 @@ type Scale = Literal["raw", "log"]
 def double_residualize(
     frame: pd.DataFrame,
     y: str,
-    x: Names,
+    x: Labels,
     size: str,
     *,
     scale: Scale | Literal["both"] = "raw",
@@ -79,7 +72,7 @@ def double_residualize(
 
 
 def residualize(
-    frame: pd.DataFrame, columns: Names, size: str, *, scale: Scale = "raw", shape: Shape = "auto"
+    frame: pd.DataFrame, columns: Labels, size: str, *, scale: Scale = "raw", shape: Shape = "auto"
 ) -> pd.DataFrame:
     """Each column less its curve in size, ``y - f(n)``, for plots or for a model of your own.
 
@@ -87,10 +80,9 @@ def residualize(
     """
     check_choice("scale", scale, ("raw", "log"))
     check_choice("shape", shape, SHAPES)
-    basis = SizeBasis.cubic(take_size(frame, size))
-    residuals = {}
-    for name in as_list(columns):
-        values = take_varying(frame, name)
+    sizes, named = read_columns(frame, columns, size)
+    basis, residuals = SizeBasis.cubic(sizes), {}
+    for name, values in named.items():
         _check_scale(name, values, frame.index, scale)
         residuals[name] = values - _smooth(basis, values, scale, shape).mean
     return pd.DataFrame(residuals, index=frame.index)
@@ -105,7 +97,7 @@ def residual_regression(
     x_star, curves = np.empty_like(data.x), {}
     for position, (term, values) in enumerate(zip(data.terms, data.x.T, strict=True)):
         fit = _smooth(basis, values, scale, shape)
-        x_star[:, position], curves[term] = values - fit.mean, describe_curve(fit)
+        x_star[:, position], curves[term] = values - fit.mean, fit.describe_curve()
     spread = x_star.std(axis=0)
     x_star /= spread
     inverse = np.linalg.inv(x_star.T @ x_star)
@@ -126,13 +118,8 @@ def residual_regression(
         df = len(residuals) - fit.edf - len(data.terms)
         se = np.sqrt(residuals @ residuals / df * np.sum(influence**2, axis=0))
     table = coefficient_table(data.terms, (first + step) / spread, se / spread, df, ci_prob)
-    table.attrs["curves"] = {scale: {data.response: describe_curve(fit)} | curves}
+    table.attrs["curves"] = {scale: {data.response: fit.describe_curve()} | curves}
     return table
-
-
-def describe_curve(fit: Fit) -> dict:
-    """A curve's shape and effective degrees of freedom."""
-    return {"shape": "increasing" if fit.increasing else "free", "edf": fit.edf - fit.linear.shape[1]}
 
 
 def _check_scale(name: str, values: np.ndarray, units: pd.Index, scale: Scale) -> None:

@@ -4,14 +4,16 @@ import numpy as np
 import pandas as pd
 from scipy import optimize
 
+from ei_bayes.data.labels import Labels
+from ei_bayes.data.margins import refuse
 from ei_bayes.errors import InputError
-from ei_bayes.popsize.columns import Names, as_list, refuse, take_size, take_varying
+from ei_bayes.popsize.columns import read_columns
 from ei_bayes.popsize.inference import robust_errors
 
 _EXPONENTS = np.linspace(-10, 10, 81)
 
 
-def scaling_exponents(frame: pd.DataFrame, columns: Names, size: str) -> pd.DataFrame:
+def scaling_exponents(frame: pd.DataFrame, columns: Labels, size: str) -> pd.DataFrame:
     """Fit ``x = constant * size**exponent`` to each column, in two ways (Rohr and Martin, equations 3, 4).
 
     The ``log_linear`` fit regresses ``log x`` on ``log size``. It follows the many small units and cannot
@@ -22,19 +24,16 @@ def scaling_exponents(frame: pd.DataFrame, columns: Names, size: str) -> pd.Data
     ``zeros_left_out``, indexed by column and fit. The direct fit is NaN if its best exponent is beyond
     -10 to 10, as when the largest unit holds nearly all of the count.
     """
-    log_size, names = np.log(take_size(frame, size)), as_list(columns)
-    if not names:
-        raise InputError("Give at least one column.")
-    rows = []
-    for name in names:
-        values = take_varying(frame, name)
+    sizes, named = read_columns(frame, columns, size)
+    log_size, rows = np.log(sizes), []
+    for name, values in named.items():
         refuse(name, "is negative", values < 0, frame.index, "A power law cannot hold that.")
         positive = values > 0
         if len(np.unique(log_size[positive])) < 3:
             raise InputError(f"Too few units: column {name!r} must be above zero at three or more sizes.")
         rows.append((*_log_linear(np.log(values[positive]), log_size[positive]), int(np.sum(~positive))))
         rows.append((*_direct(values, log_size), 0))
-    index = pd.MultiIndex.from_product([names, ["log_linear", "direct"]], names=["column", "fit"])
+    index = pd.MultiIndex.from_product([list(named), ["log_linear", "direct"]], names=["column", "fit"])
     return pd.DataFrame(rows, index, ["exponent", "se", "constant", "r_squared", "zeros_left_out"])
 
 

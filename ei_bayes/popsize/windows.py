@@ -6,14 +6,15 @@ from numbers import Integral
 import numpy as np
 import pandas as pd
 
+from ei_bayes.data.labels import Labels
 from ei_bayes.errors import InputError
-from ei_bayes.popsize.columns import Columns, Names, take
+from ei_bayes.popsize.columns import Columns, take
 
 MAX_PRODUCTS = 20_000_000
 
 
 def local_slopes(
-    frame: pd.DataFrame, y: str, x: Names, size: str, *, window: int | None = None
+    frame: pd.DataFrame, y: str, x: Labels, size: str, *, window: int | None = None
 ) -> pd.DataFrame:
     """The slopes of ``y`` on ``x`` in every run of ``window`` units of neighbouring sizes.
 
@@ -43,7 +44,7 @@ def summarize_slopes(slopes: pd.DataFrame) -> pd.DataFrame:
 
 
 def window_curve(
-    frame: pd.DataFrame, y: str, x: Names, size: str, *, windows: Sequence[int] | None = None
+    frame: pd.DataFrame, y: str, x: Labels, size: str, *, windows: Sequence[int] | None = None
 ) -> pd.DataFrame:
     """:func:`summarize_slopes` as the window shrinks, indexed by window and term.
 

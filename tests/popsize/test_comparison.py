@@ -88,7 +88,7 @@ def test_figures_draw_their_tables_and_keep_labels_as_text():
     figures = [
         plots.local_slopes(slopes),
         plots.window_curve(curve, show="share_positive"),
-        plots.scaling(exponents, frame, name, "size"),
+        plots.scaling(exponents, frame.astype(str), name, "size"),
         plots.method_comparison(check, link="log"),
     ]
     for ax in figures:

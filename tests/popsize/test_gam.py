@@ -5,6 +5,7 @@ from scipy import optimize, stats
 
 import ei_bayes as ei
 from ei_bayes import popsize
+from ei_bayes.popsize import bayesian
 from ei_bayes.popsize.penalized import _solve
 from ei_bayes.popsize.splines import SizeBasis
 
@@ -157,6 +158,35 @@ def test_the_posterior_finds_the_true_slope(family, shape):
     model = popsize.gam(frame, **COLUMNS, family=family, shape=shape)
     slope = ei.sample(model, random_seed=1, cores=1, progressbar=False)["posterior"]["slope"]
     assert abs(slope.mean() - effect) < 3 * slope.std() < effect / 2
+
+
+def flat(units, seed):
+    frame = popsize.simulate_counts(units, random_seed=seed)
+    return frame.assign(y=np.random.default_rng(seed).poisson(2, units))
+
+
+def test_a_flat_response_gets_the_same_model_in_non_centred_form(monkeypatch):
+    frame = flat(200, 7)
+    assert "shock" not in popsize.gam(overdispersed(200, 7), **COLUMNS, family="poisson").named_vars
+    non_centred = popsize.gam(frame, **COLUMNS, family="poisson", shape="increasing")
+    monkeypatch.setattr(bayesian, "_FLAT", -1)
+    centred = popsize.gam(frame, **COLUMNS, family="poisson", shape="increasing")
+    shock = np.random.default_rng(7).normal(size=len(centred.coords["step"]))
+    scales = np.append(2, np.full(len(shock) - 1, np.exp(-0.4)))
+    point = {"level": 0.1, "beta": [0.05], "roughness_log__": -0.4}
+    first = non_centred.compile_logp(mode="FAST_COMPILE")(point | {"shock": shock})
+    second = centred.compile_logp(mode="FAST_COMPILE")(
+        point | {"log_gradient": np.cumsum(scales * shock) - 1}
+    )
+    assert first == pytest.approx(second + np.log(scales).sum(), abs=1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
+def test_a_flat_response_converges_well_within_the_budget(seed):
+    model = popsize.gam(flat(3000, seed), **COLUMNS, family="poisson")
+    fit = ei.sample(model, max_draws=2000, random_seed=seed, cores=1, progressbar=False)
+    assert ei.record_of(fit)["convergence"]["converged"]
 
 
 def test_a_predictor_close_to_size_does_not_pick_up_the_curve():

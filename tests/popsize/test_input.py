@@ -28,7 +28,8 @@ FAULTS = {
     "'x' is constant": lambda f: f.assign(x=0.1),
     "'size' is constant": lambda f: f.assign(size=5),
     "Unknown column 'x'": lambda f: f.drop(columns="x"),
-    "2 columns named 'x'": lambda f: pd.concat([f, f["x"]], axis=1),
+    "More than one column could be 'x'": lambda f: pd.concat([f, f["x"]], axis=1),
+    "'all' is the total of the others": lambda f: pd.concat([f, f.sum().to_frame("all").T]),
     "pandas DataFrame": lambda f: f.to_numpy(),
 }
 
@@ -85,8 +86,14 @@ def test_numbers_stored_as_text_give_the_same_result(frame):
     pd.testing.assert_frame_equal(first, second)
 
 
+def test_columns_match_whatever_their_case_and_may_be_the_index(frame):
+    typed = frame.rename(columns=str.title).set_index("Size")
+    first, second = (popsize.double_residualize(f, "y", "x", "size") for f in (frame, typed))
+    pd.testing.assert_frame_equal(first, second)
+
+
 def test_input_past_the_limits_is_refused():
-    with pytest.raises(InputError, match="limit is 1,000,000"):
+    with pytest.raises(InputError, match="limit of 1,000,000"):
         popsize.double_residualize(pd.DataFrame(index=range(1_000_001)), "y", "x", "size")
     wide = pd.DataFrame(np.random.default_rng(0).uniform(1, 2, (2100, 101)))
     with pytest.raises(InputError, match="fewer predictors"):
