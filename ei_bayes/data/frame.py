@@ -1,6 +1,7 @@
 """From a table with a row per unit to :class:`Margins`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,34 +11,41 @@ import pandas as pd
 from ei_bayes.data import shares
 from ei_bayes.data.advice import advice
 from ei_bayes.data.joining import match_units, unmatched
-from ei_bayes.data.labels import as_labels, fold, joined, listed, one_spelling
-from ei_bayes.data.margins import MAX_CELLS, MAX_UNITS, Adjustment, Margins, attached, check_size
+from ei_bayes.data.labels import Labels, as_labels, fold, joined, listed, one_spelling
+from ei_bayes.data.margins import (
+    MAX_CELLS,
+    MAX_PEOPLE,
+    MAX_UNITS,
+    Adjustment,
+    Margins,
+    attached,
+    check_size,
+    refuse,
+)
 from ei_bayes.data.mismatch import MAX_LOST, Disagreement, Rules, Tally, reconcile, whole_people
 from ei_bayes.data.numbers import MISSING, as_numbers, is_number
 from ei_bayes.data.rounding import is_whole
 from ei_bayes.data.tables import Source, TooManyRows, read_table
 from ei_bayes.data.units import Units, find_units
-from ei_bayes.errors import InputError, first_few, unknown
-
-type Columns = str | Sequence[str]
+from ei_bayes.errors import InputError, check_choice, first_few, unknown
 
 SIDES = ("groups", "outcomes")
 
 
 def read(
     source: Source,
-    groups: Columns,
-    outcomes: Columns,
-    unit: Columns | None = None,
+    groups: Labels,
+    outcomes: Labels,
+    unit: Labels | None = None,
     total: str | None = None,
-    covariates: Columns = (),
+    covariates: Labels = (),
     region: str | None = None,
-    mismatch: Columns | None = None,
+    mismatch: Labels | None = None,
     *,
     group_total: str | None = None,
-    given_as: Columns | None = None,
+    given_as: Labels | None = None,
     demographics: Source | None = None,
-    demographics_unit: Columns | None = None,
+    demographics_unit: Labels | None = None,
     drop_totals: bool = True,
     decimal: str | None = None,
     sheet: str | int | None = None,
@@ -82,6 +90,9 @@ def read(
     sides = {"groups": listed(groups), "outcomes": listed(outcomes)}
     rules = Rules.parse(mismatch)
     _check_columns(sides, rules)
+    for keyword, column in (("total", total), ("group_total", group_total), ("region", region)):
+        if pd.api.types.is_list_like(column):
+            raise InputError(f"{keyword}= takes the name of one column, not a {type(column).__name__}.")
     totals = {
         side: str(name) for side, name in zip(SIDES, (group_total or total, total), strict=True) if name
     }
@@ -102,18 +113,22 @@ def read(
             raise InputError("To join the demographics to the votes, name the column of units with unit=.")
         either, other_key = [*totals.values(), *extras], listed(demographics_unit) or key
         votes = _read_within_limits(source, sides["outcomes"] + key, sides, optional=either, **file)
-        people = read_table(
-            demographics, sides["groups"] + other_key, optional=either, encoding=encoding, max_rows=MAX_UNITS
-        )
+        with _in_the_demographics():
+            wanted = sides["groups"] + other_key
+            people = read_table(demographics, wanted, optional=either, encoding=encoding, max_rows=MAX_UNITS)
         for name in either:
             if name not in votes and name not in people:
-                raise unknown("column", name, [*read_table(source, **file), *read_table(demographics)])
-        pair = []
-        for side, table, names in (("groups", people, other_key), ("outcomes", votes, key)):
+                known = [*read_table(source, **file), *read_table(demographics, encoding=encoding)]
+                raise unknown("column", name, known)
+
+        def units_of(side: str, table: pd.DataFrame, names: list[str]) -> Units:
             own = {side: totals[side]} if totals.get(side) in table else {}
             area = region if region in table and len(names) > 1 else None
-            pair.append(find_units(table, names, {side: sides[side]}, own, region=area, **options))
-        found = _from_two_tables(pair[0], pair[1], sides, totals, rules, decimal)
+            return find_units(table, names, {side: sides[side]}, own, region=area, **options)
+
+        with _in_the_demographics():
+            by_group = units_of("groups", people, other_key)
+        found = _from_two_tables(by_group, units_of("outcomes", votes, key), sides, totals, rules, decimal)
 
     if isinstance(source, pd.DataFrame):
         found.adjustments[:0] = attached(source)
@@ -125,6 +140,9 @@ def read(
         raise InputError(f"{error}{_percent_hint(tally)} {advice(tally)}") from None
     group_counts, outcome_counts = whole_people(result)
     kept, occupied = result.kept, group_counts.any(axis=1)[result.kept]
+    if regions is not None:
+        blank = regions[kept].isna().to_numpy() & occupied
+        refuse(str(region), "is missing", blank, found.names[kept], "Give every unit a region.")
     values = _covariates(found.others.loc[kept, covariates], found.names[kept], occupied, decimal, result)
     return Margins(
         group_counts[kept],
@@ -136,15 +154,6 @@ def read(
         region=None if regions is None else regions[kept].tolist(),
         adjustments=result.adjustments,
     )
-
-
-def from_frame(frame: pd.DataFrame, groups: Columns, outcomes: Columns, **columns: Any) -> Margins:
-    """Build margins from a data frame with a row per unit. Takes the keywords of :func:`read`."""
-    if not isinstance(frame, pd.DataFrame):
-        raise InputError(
-            f"from_frame takes a pandas DataFrame; got {type(frame).__name__}. For a file, use read."
-        )
-    return read(frame, groups, outcomes, **columns)
 
 
 @dataclass(frozen=True)
@@ -165,30 +174,42 @@ def _check_columns(sides: dict[str, list[str]], rules: Rules) -> None:
     adding = {"groups": ["other_group"], "outcomes": ["other_outcome", "did_not_vote"]}
     for side, columns in sides.items():
         if not columns or len(columns) + any(rule in rules for rule in adding[side]) < 2:
-            raise InputError(
-                f"At least two {side} are needed; got {columns}. Add a column for everyone else, or have it "
-                f"worked out from the total with mismatch={adding[side][0]!r}."
+            way_out = (
+                "Name each column by itself, not in one name with commas."
+                if "," in "".join(columns)
+                else "Add a column for everyone else, or have it worked out from the total with "
+                f"mismatch={adding[side][0]!r}."
             )
+            raise InputError(f"At least two {side} are needed; got {columns}. {way_out}")
 
 
 def _read_within_limits(
     source: Source, columns: list[str], sides: dict[str, list[str]], **options: Any
 ) -> pd.DataFrame:
     groups, outcomes = len(sides["groups"]), len(sides["outcomes"])
+    most = min(MAX_UNITS, MAX_CELLS // (groups * outcomes))
     try:
-        return read_table(
-            source, columns, max_rows=min(MAX_UNITS, MAX_CELLS // (groups * outcomes)), **options
-        )
+        return read_table(source, columns, max_rows=most, **options)
     except TooManyRows as error:
-        check_size(error.rows, groups, outcomes)
-        raise
+        way_out = "Fit it" if most == MAX_UNITS else "Merge small groups or outcomes, or fit the data"
+        raise InputError(
+            f"The data passes the limit of {most:,} units of {groups} x {outcomes} cells. {way_out} in parts."
+        ) from error
 
 
-def _kinds(given_as: Columns | None) -> dict[str, str]:
+@contextmanager
+def _in_the_demographics() -> Iterator[None]:
+    """Say which of the two tables a mistake is in."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"In the demographics: {error}") from error
+
+
+def _kinds(given_as: Labels | None) -> dict[str, str]:
     kinds = [fold(word) for words in listed(given_as) for word in words.split(",")]
     for kind in kinds:
-        if kind not in shares.WHOLES:
-            raise unknown("value of given_as:", kind, shares.WHOLES)
+        check_choice("value of given_as:", kind, shares.WHOLES)
     if len(kinds) > 2:
         raise InputError("given_as takes one word, or one for the groups and one for the outcomes.")
     return {"groups": kinds[0], "outcomes": kinds[-1]} if kinds else {}
@@ -253,9 +274,9 @@ def _from_two_tables(
 def _sizes(units: Units, side: str, sides: dict[str, list[str]], totals: dict[str, str]) -> np.ndarray:
     """The people in each unit of one table, as far as that table tells; one each if it has only shares."""
     if units.kinds[side] == "counts":
-        return units.numbers[sides[side]].clip(0, shares.MAX_PEOPLE).sum(axis=1).to_numpy()
+        return units.numbers[sides[side]].clip(0, MAX_PEOPLE).sum(axis=1).to_numpy()
     if totals.get(side) in units.numbers:
-        return units.numbers[totals[side]].clip(0, shares.MAX_PEOPLE).fillna(0).to_numpy()
+        return units.numbers[totals[side]].clip(0, MAX_PEOPLE).fillna(0).to_numpy()
     return np.ones(len(units.names))
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from ei_bayes.data.labels import as_labels, fold, joined, listed
+from ei_bayes.data.labels import Labels, as_labels, fold, joined, listed
 from ei_bayes.data.margins import MAX_UNITS, Adjustment, attach
 from ei_bayes.data.tables import Source, read_table
 from ei_bayes.data.units import check_unique, or_row_number
@@ -31,8 +31,8 @@ class Joined:
 def join(
     votes: Source,
     demographics: Source,
-    unit: str | Sequence[str],
-    demographics_unit: str | Sequence[str] | None = None,
+    unit: Labels,
+    demographics_unit: Labels | None = None,
 ) -> Joined:
     """Join two tables on the units that both have, to see what matches before fitting.
 

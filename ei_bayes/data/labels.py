@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ei_bayes.errors import InputError, first_few, unknown
+from ei_bayes.errors import InputError, check_choice, first_few, unknown
+
+type Labels = str | Sequence[str]
 
 _MARKS = re.compile(r"""[\s!"$&'()*,\-./:;?@\[\\\]^_`{|}~\u2010-\u2027\ufeff]+""")
 _LOOSE_SPACE = re.compile(r"(?<!\d) | (?!\d)")
@@ -38,14 +40,14 @@ def as_labels(column: pd.Series) -> pd.Series:
 def one_spelling(labels: pd.Series) -> tuple[pd.Series, dict[str, str]]:
     """Labels that differ only in case or punctuation in their commonest spelling, and the changes made."""
     commonest: dict[tuple[str, bool, bool], str] = {}
-    spelling = {label: commonest.setdefault(_word_key(label), label) for label in labels.value_counts().index}
-    changes = {label: usual for label, usual in spelling.items() if label != usual}
+    spelling = {name: commonest.setdefault(_word_key(name), name) for name in labels.value_counts().index}
+    changes = {name: usual for name, usual in spelling.items() if name != usual}
     return (labels.map(spelling) if changes else labels), changes
 
 
-def _word_key(label: str) -> tuple[str, bool, bool]:
+def _word_key(name: str) -> tuple[str, bool, bool]:
     # A minus sign tells levels apart: -1 and 1, or A- and A.
-    return fold(label), label.startswith("-"), label.endswith("-")
+    return fold(name), name.startswith("-"), name.endswith("-")
 
 
 def joined(parts: pd.DataFrame) -> pd.Series:
@@ -64,6 +66,12 @@ def listed(names: Any) -> list[str]:
     if names is None:
         return []
     return [str(name) for name in names] if pd.api.types.is_list_like(names) else [str(names)]
+
+
+def label(kind: str, name: object, known: Sequence[str]) -> str:
+    """``name`` as text, if it is exactly one of the ``known`` labels."""
+    check_choice(kind, str(name), known)
+    return str(name)
 
 
 def locate(

@@ -37,7 +37,7 @@ class Disagreement(InputError):
 
 @dataclass(frozen=True)
 class Rules:
-    """The rules that the user chose. ``seats`` is the K of ``vote_for_K``."""
+    """The rules that the user chose. ``vote_for_K`` is named ``vote_for``, and ``seats`` is its K."""
 
     names: frozenset[str]
     seats: int = 1
@@ -49,6 +49,7 @@ class Rules:
         for word in re.split(r"[,+]", ",".join(listed(mismatch))):
             name = re.sub(r"[\s-]+", "_", word.strip().lower())
             if number := re.fullmatch(r"vote_for_?([1-9][0-9]?)", name):
+                names.add("vote_for")
                 seats = int(number[1])
             elif name in RULES:
                 names.add(name)

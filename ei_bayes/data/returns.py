@@ -8,14 +8,15 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from ei_bayes.data.frame import Columns, read
+from ei_bayes.data.frame import read
 from ei_bayes.data.joining import loose_keys
-from ei_bayes.data.labels import as_labels, fold, joined, listed, locate, one_spelling
+from ei_bayes.data.labels import Labels, as_labels, fold, joined, listed, locate, one_spelling
 from ei_bayes.data.margins import MAX_UNITS, Adjustment, Margins, attach, check_size
+from ei_bayes.data.mismatch import Rules
 from ei_bayes.data.numbers import as_numbers, is_number
 from ei_bayes.data.tables import Source, read_table
 from ei_bayes.data.total_rows import is_total_label
-from ei_bayes.errors import InputError, first_few, unknown
+from ei_bayes.errors import InputError, check_choice, first_few, unknown
 
 # The usual names of each column, in order of preference.
 _USUAL = {
@@ -60,7 +61,7 @@ class Returns:
         """The contests, in the order of the file."""
         return self._rows.loc[self._rows["candidate"].notna(), "contest"].dropna().unique().tolist()
 
-    def table(self, contest: str | None = None, outcomes: Columns | None = None) -> pd.DataFrame:
+    def table(self, contest: str | None = None, outcomes: Labels | None = None) -> pd.DataFrame:
         """One contest with a row per unit: the unit's columns, then each candidate's votes, most votes first.
 
         ``contest`` can be left out if there is only one. ``outcomes`` picks candidates; the others are pooled
@@ -121,8 +122,8 @@ class Returns:
         self,
         contest: str | None,
         demographics: Source,
-        groups: Columns,
-        outcomes: Columns | None = None,
+        groups: Labels,
+        outcomes: Labels | None = None,
         **keywords: Any,
     ) -> Margins:
         """Join one contest to a table of demographics, which holds the ``groups``.
@@ -131,9 +132,8 @@ class Returns:
         demographics. Their unit columns are found by the usual names, or named with ``demographics_unit``.
         """
         name, rows = self._contest(contest)
-        if (seats := rows["seats"].max()) > 1 and not re.search(
-            "vote.?for", str(keywords.get("mismatch")), re.I
-        ):
+        rules = Rules.parse(keywords.get("mismatch"))
+        if (seats := rows["seats"].max()) > 1 and "vote_for" not in rules:
             raise InputError(
                 f"{name!r} fills {seats:.0f} seats. Add the mismatch rule 'vote_for_{seats:.0f}' if each "
                 "voter had that many votes, or 'vote_for_1' if each had one."
@@ -148,7 +148,7 @@ class Returns:
             theirs = set(loose_keys(joined(read_table(people, key).apply(as_labels)).dropna()))
             ours = [loose_keys(joined(votes[columns]).fillna("")) for columns in (unit, unit[-len(key) :])]
             if ours[1].isin(theirs).sum() > ours[0].isin(theirs).sum():
-                if "allocate" in str(keywords.get("mismatch")) and not keywords.get("region"):
+                if "allocate" in rules and not keywords.get("region"):
                     keywords["region"] = unit[-len(key) - 1]
                 unit = unit[-len(key) :]
         candidates = list(votes.columns[len(self.unit) :])
@@ -219,8 +219,8 @@ class Returns:
 def read_returns(
     source: Source,
     *,
-    unit: Columns | None = None,
-    contest: Columns | None = None,
+    unit: Labels | None = None,
+    contest: Labels | None = None,
     candidate: str = "candidate",
     votes: str = "votes",
     mode: str | None = None,
@@ -252,8 +252,8 @@ def read_returns(
         As for :func:`ei_bayes.read`.
     """
     for keyword, value, allowed in (("missing", missing, ["drop", "zero"]), ("repeats", repeats, ["add"])):
-        if value is not None and value not in allowed:
-            raise unknown(f"value of {keyword}:", value, allowed)
+        if value is not None:
+            check_choice(f"value of {keyword}:", value, allowed)
     unit, contest = listed(unit), listed(contest)
     named = [candidate, votes, *unit, *contest, *listed(mode)]
     roles = ["mode", "seats", *_LINE, *([] if unit else _PLACE), *([] if contest else _CONTEST)]

@@ -11,7 +11,7 @@ import re
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -38,13 +38,6 @@ _FILLED_LINE = re.compile(r'[^\s,;|"][^\r\n]*')
 
 class TooManyRows(InputError):
     """A table is longer than the caller allows."""
-
-    def __init__(self, rows: int, limit: int) -> None:
-        super().__init__(rows, limit)
-        self.rows, self.limit = rows, limit
-
-    def __str__(self) -> str:
-        return f"The table has {self.rows:,} rows; the limit is {self.limit:,}. Use it in parts."
 
 
 @dataclass(frozen=True)
@@ -75,9 +68,13 @@ class _Request:
             chosen.sort(key=lambda pair: pair[1])
         return chosen
 
+    def needed(self, names: list[str]) -> list[str]:
+        """Those of a file's column names that will be returned, in the file's order."""
+        return [names[position] for position in sorted({position for _, position in self.choose(names)})]
+
     def check_rows(self, rows: int) -> None:
         if rows > self.max_rows:
-            raise TooManyRows(rows, self.max_rows)
+            raise TooManyRows(f"The table passes the limit of {self.max_rows:,} rows. Use it in parts.")
 
 
 def read_table(
@@ -142,6 +139,7 @@ def read_table(
         OSError,
         EOFError,
         LookupError,
+        RuntimeError,  # a zip file with a password
         ValueError,
         csv.Error,
         lzma.LZMAError,
@@ -180,15 +178,18 @@ def _from_parquet(path: Path, request: _Request) -> pd.DataFrame:
     file = require("pyarrow.parquet", "parquet").ParquetFile(path)
     with file:
         request.check_rows(file.metadata.num_rows)
-        names = file.schema_arrow.names
-        needed = {names[position] for _, position in request.choose(names)}
-        frame = file.read([name for name in names if name in needed]).to_pandas(ignore_metadata=True)
+        frame = file.read(request.needed(file.schema_arrow.names)).to_pandas(ignore_metadata=True)
     return _from_frame(frame.drop(columns="__index_level_0__", errors="ignore"), request)
 
 
 def _from_stata(path: Path, request: _Request) -> pd.DataFrame:
     try:
-        frame = pd.read_stata(path, preserve_dtypes=False)
+        with pd.read_stata(path, preserve_dtypes=False, iterator=True) as file:
+            frame = file.read(request.max_rows + 1, columns=request.needed(list(file.variable_labels())))
+    except StopIteration:
+        return pd.DataFrame()
+    except InputError:
+        raise
     except Exception as error:  # A damaged file fails inside pandas with errors of many types.
         raise InputError(f"Cannot read {path.name!r} as a Stata file: {error}") from error
     return _from_frame(frame, request)
@@ -196,6 +197,8 @@ def _from_stata(path: Path, request: _Request) -> pd.DataFrame:
 
 def _from_spreadsheet(path: Path, request: _Request, sheet: str | int | None) -> pd.DataFrame:
     calamine = require("python_calamine", "excel")
+    if path.suffix.lower() != ".xls":
+        _check_workbook(path, request)
     try:
         with calamine.CalamineWorkbook.from_path(path) as book:
             names = book.sheet_names
@@ -204,11 +207,12 @@ def _from_spreadsheet(path: Path, request: _Request, sheet: str | int | None) ->
             elif sheet is not None:
                 names = [names[locate([str(sheet)], names, "sheet")[str(sheet)]]]
             sheets = {
-                name: book.get_sheet_by_name(name, load_merged_cells=False).to_python() for name in names
+                name: _filled_rows(book.get_sheet_by_name(name, load_merged_cells=False)) for name in names
             }
     except calamine.CalamineError as error:
         raise InputError(f"Cannot read {path.name!r} as a spreadsheet: {error}") from error
-    found = {name: _find_header(rows[:HEADER_SEARCH_ROWS], request) for name, rows in sheets.items() if rows}
+    tops = {name: list(islice(rows, HEADER_SEARCH_ROWS)) for name, rows in sheets.items()}
+    found = {name: _find_header(top, request) for name, top in tops.items() if top}
     if not found:
         raise InputError(f"{path.name!r} is empty.")
     most = max(score for score, _ in found.values())
@@ -217,13 +221,28 @@ def _from_spreadsheet(path: Path, request: _Request, sheet: str | int | None) ->
         raise InputError(
             f"The table could be on any of the sheets {first_few(best)}. Choose one with sheet=."
         )
-    rows, start = sheets[best[0]], found[best[0]][1]
-    request.check_rows(len(rows) - start - 1)
-    chosen = request.choose(rows[start])
-    body = pd.DataFrame(rows[start + 1 :], columns=range(len(rows[start])), dtype=object)
+    name = best[0]
+    header, *rows = tops[name][found[name][1] :]
+    chosen = request.choose(header)
+    rows += islice(sheets[name], request.max_rows + 1)
+    request.check_rows(len(rows))
+    body = pd.DataFrame(rows, columns=range(len(header)), dtype=object)
     cells = {position: body[position].map(_strip_cell).astype(object) for _, position in chosen}
     others = body.drop(columns=list(cells)).ne("").any(axis=1)
-    return _tidy(cells, others, rows[start], chosen).infer_objects()
+    return _tidy(cells, others, header, chosen).infer_objects()
+
+
+def _check_workbook(path: Path, request: _Request) -> None:
+    """Refuse from its archive a workbook that is too large, as calamine can only parse a sheet whole."""
+    with zipfile.ZipFile(path) as archive:
+        _check_bytes(sum(part.file_size for part in archive.infolist()))
+        sheets = (archive.read(name) for name in archive.namelist() if name.startswith("xl/worksheets/sheet"))
+        filled = [xml.count(b"</v></c></row>") + xml.count(b"</is></c></row>") for xml in sheets]
+    request.check_rows(min(filter(None, filled), default=0) - 1)
+
+
+def _filled_rows(sheet: Any) -> Iterator[list[object]]:
+    return (row for row in (sheet.iter_rows() if sheet.height else ()) if row.count("") < len(row))
 
 
 def _strip_cell(cell: object) -> object:
@@ -249,9 +268,9 @@ def _decode(raw: bytes, encoding: str | None, path: Path) -> str:
     _check_bytes(len(raw))
     if encoding:
         return raw.decode(encoding).removeprefix("\ufeff")
-    # A table is not prose, so only its first letters are judged: an encoding that fits every byte wins.
+    # A table is not prose, so none of it is judged as such: the first encoding that fits every byte wins.
     decoded = charset_normalizer.from_bytes(
-        raw, steps=1, chunk_size=8, threshold=math.inf, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+        raw, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=_ENCODINGS, preemptive_behaviour=False
     ).best()
     if decoded is None:
         raise InputError(
@@ -275,7 +294,7 @@ def _from_text(path: Path, request: _Request, encoding: str | None) -> pd.DataFr
     chosen = request.choose(header)
     start = sum(map(len, top[:lines_above]))
     if max(text.count("\n", start), text.count("\r", start)) >= request.max_rows:
-        request.check_rows(sum(1 for _ in _FILLED_LINE.finditer(text, start)))
+        request.check_rows(sum(1 for _ in islice(_FILLED_LINE.finditer(text, start), request.max_rows + 1)))
     content = io.BytesIO(text.encode())
     content.seek(len(text[:start].encode()))
     del text
@@ -313,7 +332,7 @@ def _from_text(path: Path, request: _Request, encoding: str | None) -> pd.DataFr
 
 def _split(lines: list[str], separator: str) -> list[tuple[list[str], int]]:
     """Each row's cells, with the number of the line that it ends on."""
-    reader = csv.reader((line for line in lines), delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     rows = []
     try:
         for row in reader:

@@ -187,6 +187,9 @@ def test_a_unit_with_no_values_is_missing_and_no_note(precincts, row):
     [
         ({"groups": ["whte", "non_white"]}, "Unknown column 'whte'. Did you mean 'white'"),
         ({"groups": "white"}, "At least two groups.*other_group"),
+        ({"groups": "white,non_white"}, "Name each column by itself"),
+        ({"region": ["county"]}, "region= takes the name of one column"),
+        ({"demographics": pd.DataFrame({"white": [1]})}, "In the demographics: Unknown column 'non_white'"),
         ({"outcomes": []}, "At least two outcomes"),
         ({"outcomes": ["dem", "white"]}, "'white' is named twice"),
         ({"outcomes": ["dem", "DEM"]}, "named twice"),
@@ -215,7 +218,7 @@ def test_a_frame_with_no_rows_is_refused(precincts):
 def test_too_many_cells_are_refused_before_the_numbers_are_read(write):
     names = [f"c{number}" for number in range(200)]
     path = write(",".join(names) + "\n" + "x\n" * 10_001)
-    with pytest.raises(ei.InputError, match="10,001 units of 100 x 100 cells"):
+    with pytest.raises(ei.InputError, match="limit of 10,000 units of 100 x 100 cells"):
         ei.read(path, names[:100], names[100:])
 
 
@@ -239,6 +242,12 @@ def test_a_regions_spellings_are_unified_with_a_record(precincts):
     precincts.loc[[0, 4], "county"] = ["NORTH ", "South."]
     data = read(precincts, region="county")
     assert (data.regions, kinds(data)) == (("North", "South"), ["spellings"])
+
+
+def test_a_missing_region_names_its_column(precincts):
+    precincts.loc[1, "county"] = None
+    with pytest.raises(ei.InputError, match=r"'county' is missing in unit\(s\) '008'"):
+        read(precincts, region="county")
 
 
 def test_covariates_are_numbers_or_categories(precincts):

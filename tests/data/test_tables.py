@@ -2,6 +2,7 @@ import gzip
 
 import pandas as pd
 import pytest
+import python_calamine
 
 import ei_bayes as ei
 from ei_bayes.data import tables
@@ -83,6 +84,13 @@ def test_every_format_gives_the_same_margins(precincts, tmp_path, name):
 )
 def test_western_encodings_keep_their_accents(write, encoding, name):
     assert read_table(write(f"unit,n\n{name},1\nb,2\n".encode(encoding)))["unit"][0] == name
+
+
+@pytest.mark.parametrize("first", ["№", "«Bureau»", "%,€"])
+def test_utf_8_stays_utf_8_whatever_it_starts_with(write, first):
+    assert (
+        read_table(write(f"{first},unit\n{'1,' * len(first.split(','))}Doña Ana\n"))["unit"][0] == "Doña Ana"
+    )
 
 
 def test_another_encoding_can_be_named(write):
@@ -183,6 +191,15 @@ def test_a_bad_file_gets_its_cause(write, name, content, message):
         read_table(write(content, name), ["a"])
 
 
+def test_a_zip_file_with_a_password_is_refused(precincts, tmp_path):
+    precincts.to_csv(path := tmp_path / "t.zip")
+    content = bytearray(path.read_bytes())
+    content[content.rindex(b"PK\x01\x02") + 8] |= 1  # the directory's flag for encryption
+    path.write_bytes(content)
+    with pytest.raises(ei.InputError, match="password"):
+        read_table(path)
+
+
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(ei.InputError, match=r"no file .*absent\.csv"):
         read_table(tmp_path / "absent.csv")
@@ -191,8 +208,45 @@ def test_a_missing_file_is_named(tmp_path):
 def test_limits_count_filled_rows_and_unpacked_bytes(write, monkeypatch):
     path = write("a,b\n" + "1,2\n\n" * 5)
     assert len(read_table(path, max_rows=5)) == 5
-    with pytest.raises(ei.InputError, match="5 rows; the limit is 4"):
+    with pytest.raises(ei.InputError, match="limit of 4 rows"):
         read_table(path, max_rows=4)
     monkeypatch.setattr(tables, "MAX_BYTES", 1_000)
     with pytest.raises(ei.InputError, match="passes the limit"):
         read_table(write(gzip.compress(b"1,2\n" * 1_000), "t.csv.gz"))
+
+
+@pytest.mark.parametrize("name", ["t.xlsx", "t.parquet", "t.dta"])
+def test_every_format_keeps_to_the_limit_on_rows(precincts, tmp_path, name):
+    WRITERS[name](precincts, tmp_path / name)
+    assert len(read_table(tmp_path / name, ["dem"], max_rows=6)) == 6
+    with pytest.raises(ei.InputError, match="limit of 5 rows"):
+        read_table(tmp_path / name, ["dem"], max_rows=5)
+
+
+def test_a_workbook_past_a_limit_is_refused_before_it_is_parsed(precincts, tmp_path, monkeypatch):
+    precincts.to_excel(path := tmp_path / "t.xlsx")
+    monkeypatch.delattr(python_calamine, "CalamineWorkbook")
+    with pytest.raises(ei.InputError, match="limit of 5 rows"):
+        read_table(path, max_rows=5)
+    monkeypatch.setattr(tables, "MAX_BYTES", path.stat().st_size)
+    with pytest.raises(ei.InputError, match="The file passes the limit"):
+        read_table(path)
+
+
+def test_only_the_filled_rows_of_the_chosen_sheet_count(precincts, tmp_path):
+    with pd.ExcelWriter(path := tmp_path / "t.xlsx") as book:
+        pd.DataFrame().to_excel(book, sheet_name="Empty")
+        pd.DataFrame({"raw": range(50)}).to_excel(book, sheet_name="Raw")
+        precincts[:3].to_excel(book, sheet_name="Votes", startcol=2, startrow=1)
+        precincts[3:].to_excel(book, sheet_name="Votes", startcol=2, startrow=500, header=False)
+    assert read_table(path, ["dem"], max_rows=6)["dem"].tolist() == precincts["dem"].tolist()
+    with pytest.raises(ei.InputError, match="limit of 10 rows"):
+        read_table(path, ["raw"], max_rows=10)
+
+
+def test_a_stata_file_keeps_its_value_labels_and_may_be_empty(precincts, tmp_path):
+    precincts.astype({"county": "category"}).to_stata(path := tmp_path / "t.dta")
+    assert read_table(path, ["rep", "county"])["county"].tolist() == precincts["county"].tolist()
+    precincts[["dem", "rep"]][:0].to_stata(path)
+    with pytest.raises(ei.InputError, match="no rows of data"):
+        read_table(path, ["dem"])
