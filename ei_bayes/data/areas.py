@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from ei_bayes.data.margins import Margins
+from ei_bayes.data.margins import Margins, check_margins
 from ei_bayes.errors import InputError, unknown
 
 type By = Literal["region", "unit"] | None
@@ -39,6 +39,13 @@ def rates_of(data: Margins, cells: np.ndarray, by: By = None) -> np.ndarray:
     return pool(data, cells, by) / np.where(people > 0, people, np.nan)
 
 
+def cell_bounds(group_counts: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The fewest and most people by (unit, group, column) that (unit, column) ``counts`` allow."""
+    in_group, in_column = group_counts[:, :, None], counts[:, None, :]
+    elsewhere = in_group.sum(axis=1, keepdims=True) - in_column
+    return np.maximum(0, in_group - elsewhere), np.minimum(in_group, in_column)
+
+
 def bounds(data: Margins, by: By = None) -> pd.DataFrame:
     """The lowest and highest value of each rate that the margins allow, whatever the model.
 
@@ -49,10 +56,9 @@ def bounds(data: Margins, by: By = None) -> pd.DataFrame:
     Returns a frame with ``lower`` and ``upper``, indexed (group, outcome), after the region or unit if
     ``by`` is given.
     """
+    check_margins(data)
     index = cell_index(data, by)
-    in_group, with_outcome = data.group_counts[:, :, None], data.outcome_counts[:, None, :]
-    fewest = np.maximum(0, in_group + with_outcome - data.totals[:, None, None])
-    most = np.minimum(in_group, with_outcome)
+    fewest, most = cell_bounds(data.group_counts, data.outcome_counts)
     return pd.DataFrame(
         {"lower": rates_of(data, fewest, by).ravel(), "upper": rates_of(data, most, by).ravel()}, index=index
     )

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ei_bayes.data.design import code_covariates, design_matrix
-from ei_bayes.data.margins import Adjustment, Margins
+from ei_bayes.data.margins import Adjustment, Margins, check_margins
 from ei_bayes.errors import InputError
 
 
@@ -26,6 +26,7 @@ def principal_components(
     variance
         Or keep the fewest that hold this share of the variance, such as 0.9.
     """
+    check_margins(data)
     if (components is None) == (variance is None):
         raise InputError("Give either components (how many to keep) or variance (a share, such as 0.9).")
     coding = code_covariates(data.covariates)

@@ -20,6 +20,9 @@ MAX_CATEGORIES = 100
 MAX_CELLS = 100_000_000
 MAX_PEOPLE = 10**10
 
+# The kinds of adjustment that add a group or an outcome for people who cast no vote.
+NON_VOTING = ("did_not_vote", "unused_votes", "entries_exits")
+
 
 @dataclass(frozen=True)
 class Adjustment:
@@ -67,7 +70,8 @@ class Margins:
     Parameters
     ----------
     group_counts, outcome_counts
-        Arrays of shape (unit, group) and (unit, outcome).
+        Arrays of shape (unit, group) and (unit, outcome). A frame whose columns are the labels is matched by
+        them.
     groups, outcomes, units
         Labels. Units are numbered from 1 by default.
     covariates
@@ -135,9 +139,13 @@ class Margins:
         cls, frame: pd.DataFrame, groups: Sequence[str], outcomes: Sequence[str], **columns: Any
     ) -> "Margins":
         """Build margins from a data frame with a row per unit. Takes :func:`ei_bayes.read`'s keywords."""
-        from ei_bayes.data.frame import from_frame
+        from ei_bayes.data.frame import read
 
-        return from_frame(frame, groups, outcomes, **columns)
+        if not isinstance(frame, pd.DataFrame):
+            raise InputError(
+                f"from_frame takes a DataFrame; got {type(frame).__name__}. For a file, use read."
+            )
+        return read(frame, groups, outcomes, **columns)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
@@ -203,20 +211,47 @@ class Margins:
         current = {name: getattr(self, name) for name in inspect.signature(Margins).parameters}
         return Margins(**current | changes)
 
+    def indexed_by(self, index: pd.Index) -> bool:
+        """Whether an index has every unit's label. Row numbers from 0 would name their neighbours."""
+        labels = index.map(str)
+        row_numbers = index.name is None and "0" in labels and "0" not in self.units
+        return not row_numbers and bool(pd.Index(self.units).isin(labels).all())
+
     def positions(self, units: ArrayLike) -> np.ndarray:
-        """Where some units stand, given their labels or a boolean mask over all units."""
-        chosen = np.atleast_1d(units)
+        """Where some units stand, given their labels or a boolean mask over all units.
+
+        A mask is in the units' order, unless it is a Series that is indexed by their labels. Units that
+        were left out for being empty are passed over.
+        """
+        if (
+            isinstance(units, pd.Series)
+            and pd.api.types.is_bool_dtype(units)
+            and self.indexed_by(units.index)
+        ):
+            units = units.index[units.to_numpy(dtype=bool)]
+        chosen = np.atleast_1d(sorted(units) if isinstance(units, set | frozenset) else units)
         if chosen.dtype == bool:
             if len(chosen) != len(self.units):
                 raise InputError(f"The mask has {len(chosen)} entries for {len(self.units)} units.")
             found = np.flatnonzero(chosen)
         else:
-            found = pd.Index(self.units).get_indexer(pd.Index(chosen.astype(str)))
-            if (found < 0).any():
-                raise unknown("unit", str(chosen[found < 0][0]), self.units)
+            empty = [
+                unit for change in self.adjustments if change.kind == "empty_units" for unit in change.units
+            ]
+            labels = pd.Index(chosen.astype(str))
+            found = pd.Index(self.units).get_indexer(labels)
+            if len(absent := labels[(found < 0) & ~labels.isin(empty)]):
+                raise self._not_here(absent[0])
+            found = found[found >= 0]
         if len(found) == 0:
             raise InputError("No unit was selected.")
         return pd.unique(found)
+
+    def _not_here(self, unit: str) -> InputError:
+        for change in self.adjustments:
+            if change.description.startswith("Left out") and unit in change.units:
+                return InputError(f"Unit {unit!r} is not in the margins. {change.description}")
+        return unknown("unit", unit, self.units)
 
     def select(self, units: ArrayLike) -> "Margins":
         """The margins of some units, given their labels or a boolean mask over all units."""
@@ -255,6 +290,12 @@ class Margins:
         return f"<pre>{escape(repr(self))}</pre>{self.to_frame().to_html(max_rows=6)}"
 
 
+def check_margins(data: object) -> None:
+    """Refuse anything but margins."""
+    if not isinstance(data, Margins):
+        raise InputError(f"This needs Margins, such as ei.read returns; got {type(data).__name__}.")
+
+
 def _labels(kind: str, given: Sequence[object], least: int = 2) -> tuple[str, ...]:
     labels = tuple(map(str, given))
     if len(labels) < least:
@@ -274,6 +315,8 @@ def refuse(column: str, fault: str, bad: np.ndarray, units: Sequence[str] | np.n
 
 
 def _counts(given: ArrayLike, units: tuple[str, ...], columns: tuple[str, ...]) -> np.ndarray:
+    if isinstance(given, pd.DataFrame) and Counter(given.columns) == Counter(columns):
+        given = given[list(columns)]
     try:
         values = np.asarray(given, dtype=float)
     except (TypeError, ValueError) as error:
@@ -319,5 +362,11 @@ def _covariates(given: pd.DataFrame | None, units: tuple[str, ...]) -> pd.DataFr
                 missing = ~np.isfinite(columns[name])
             else:
                 columns[name], missing = column.to_numpy(dtype=str), column.isna().to_numpy()
-            refuse(name, "is missing", missing, units, "Fill it in, or drop those units or this covariate.")
+            refuse(
+                name,
+                "is missing",
+                missing,
+                units,
+                "Fill it in, remove those units, or leave this column out.",
+            )
     return pd.DataFrame(columns, index=pd.Index(units, name="unit"))

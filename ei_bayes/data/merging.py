@@ -6,11 +6,8 @@ from typing import Any
 import numpy as np
 
 from ei_bayes.data.labels import listed
-from ei_bayes.data.margins import Adjustment, Margins
-from ei_bayes.errors import InputError, first_few, unknown
-
-# Turnout and net flows are derived from the categories that these rules add, so they stay apart.
-_RESERVING = ("did_not_vote", "unused_votes", "entries_exits")
+from ei_bayes.data.margins import NON_VOTING, Adjustment, Margins, check_margins
+from ei_bayes.errors import InputError, check_choice, first_few
 
 
 def merge_groups(data: Margins, merges: Mapping[str, Sequence[str]]) -> Margins:
@@ -28,6 +25,7 @@ def merge_adjacent_groups(data: Margins, sizes: int | Sequence[int]) -> Margins:
 
     ``sizes`` is the length of each run, in order, or one length for all, of which the last may fall short.
     """
+    check_margins(data)
     groups = [group for group in data.groups if group not in _reserved(data, "group")]
     lengths = np.atleast_1d(sizes)
     if (
@@ -50,6 +48,7 @@ def merge_small(data: Margins, outcomes: float = 0.03, groups: float = 0.0, labe
     not vote, entries and exits are never pooled, and do not count towards the shares. One small category on
     its own keeps its name.
     """
+    check_margins(data)
     for kind, threshold in (("outcome", outcomes), ("group", groups)):
         if not 0 <= threshold < 1:
             raise InputError(f"{kind}s is a share from 0 to 1, such as 0.03; got {threshold!r}.")
@@ -66,10 +65,12 @@ def merge_small(data: Margins, outcomes: float = 0.03, groups: float = 0.0, labe
 
 
 def _reserved(data: Margins, kind: str) -> set[str | None]:
-    return {change.details.get(kind) for change in data.adjustments if change.kind in _RESERVING}
+    """The categories that stay apart, since turnout and net flows are derived from them."""
+    return {change.details.get(kind) for change in data.adjustments if change.kind in NON_VOTING}
 
 
 def _merge(data: Margins, kind: str, merges: Mapping[str, Sequence[str]], pool: str | None = None) -> Margins:
+    check_margins(data)
     if not isinstance(merges, Mapping):
         raise InputError(f"Give each new {kind} with its members, as in {{'new': ['one', 'another']}}.")
     labels, counts = getattr(data, f"{kind}s"), getattr(data, f"{kind}_counts")
@@ -79,8 +80,7 @@ def _merge(data: Margins, kind: str, merges: Mapping[str, Sequence[str]], pool: 
         if not old:
             raise InputError(f"The new {kind} {new!r} has no members.")
         for name in old:
-            if name not in labels:
-                raise unknown(kind, name, labels)
+            check_choice(kind, name, labels)
             if name in target:
                 raise InputError(f"The {kind} {name!r} is listed twice. Merge it once.")
             if name in _reserved(data, kind):

@@ -134,6 +134,8 @@ def as_numbers(
         _refuse(name, readings, ~readings.readable & ~readings.missing, "is not a number", units)
         if readings.percent.any():
             bare = readings.readable & ~readings.percent & (readings.by_mark["."] != 0)
+            if bare[readings.codes].sum() > readings.percent[readings.codes].sum():
+                _refuse(name, readings, readings.percent, "has a percent sign, unlike the rest", units)
             _refuse(name, readings, bare, "has no percent sign, unlike the rest", units)
         mark = decimal or _commonest_mark(readings) or table_mark
         if mark is None and readings.ambiguous.any():

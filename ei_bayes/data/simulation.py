@@ -1,6 +1,6 @@
 """Simulated elections, with the cells that real data hides."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from ei_bayes.data.areas import By, cell_index, rates_of
 from ei_bayes.data.margins import Margins, check_size
-from ei_bayes.errors import InputError
+from ei_bayes.errors import InputError, check_count
 
 
 @dataclass(frozen=True)
@@ -66,9 +66,11 @@ def simulate(
     rng = np.random.default_rng(random_seed)
     group_labels, outcome_labels = _labels("group", groups), _labels("outcome", outcomes)
     rows, columns = len(group_labels), len(outcome_labels)
+    check_count("units", units)
+    check_count("regions", 1 if regions is None else regions)
     check_size(units, rows, columns)
-    if not (units > 0 and size > 0 and concentration > 0 and 0 < segregation < 1 and 0 <= context <= 1):
-        raise InputError("units, size and concentration must be positive; segregation and context in 0 to 1.")
+    if not (size > 0 and concentration > 0 and 0 < segregation < 1 and 0 <= context <= 1):
+        raise InputError("size and concentration must be positive; segregation and context in 0 to 1.")
     typical = rng.dirichlet(np.full(columns, 1.5), rows) if rates is None else np.asarray(rates, dtype=float)
     mix = np.full(rows, 1 / rows) if group_shares is None else np.asarray(group_shares, dtype=float)
     for name, shares, shape in (("rates", typical, (rows, columns)), ("group_shares", mix, (rows,))):
@@ -86,4 +88,7 @@ def simulate(
 
 
 def _labels(kind: str, given: int | Sequence[str]) -> list[str]:
-    return [f"{kind}_{i + 1}" for i in range(given)] if isinstance(given, int) else list(given)
+    if isinstance(given, Iterable):
+        return list(given)
+    check_count(f"{kind}s", given, 2)
+    return [f"{kind}_{i + 1}" for i in range(given)]

@@ -11,8 +11,10 @@ _SURE = re.compile(
     r"|sum|summe|gesamt(?:summe|ergebnis)?|insgesamt|zusammen|all precincts)\W*",
     re.IGNORECASE,
 )
+_STATISTIC = re.compile(r"^\W*(?:average|mean|median|percent(?:ages?)?|%)\W*$", re.IGNORECASE)
 _POSSIBLE = re.compile(
-    r"tota+l|\bsum(?:me|a)?\b|gesamt|zusammen|wide\b|\ball\b|overall|cumulative|ensemble|\b(?:county|parish|state)\W*$",
+    r"tota+l|\bsum(?:me|a)?\b|gesamt|zusammen|wide\b|\ball\b|overall|cumulative|ensemble"
+    rf"|\b(?:county|parish|state)\W*$|{_STATISTIC.pattern}",
     re.IGNORECASE,
 )
 _VOTE_MODE = re.compile(r"absentee|early|mail|postal|provisional|advance|overseas", re.IGNORECASE)
@@ -39,6 +41,8 @@ def labelled(titles: pd.DataFrame, areas: pd.Series | None, *, are_ids: bool) ->
         called = np.isin(codes, [i for i in found if is_total_label(texts[i])])
         if not called.all() and (are_ids or called.sum() <= len(texts)):
             sure |= called
+        if 2 * len(texts) > len(column):  # In a column of few values, "average" is a category.
+            sure |= np.isin(codes, [i for i in found if _STATISTIC.match(texts[i])])
         if (suggestive | (codes < 0)).mean() <= 0.5:
             worded |= suggestive
             hinted |= suggestive | (codes < 0)

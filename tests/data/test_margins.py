@@ -63,6 +63,37 @@ def test_selecting_and_hashing():
     assert data.replace(outcome_counts=data.outcome_counts[:, ::-1]).hash() != data.hash()
 
 
+def test_a_labelled_mask_selects_by_label_and_row_numbers_are_no_labels():
+    data = margins(units=list("pqr"))
+    assert data.select(pd.Series({"r": True, "q": True, "p": False})).units == ("r",)
+    numbered = ei.simulate(3, random_seed=1).data
+    assert numbered.select(pd.Series([True, False, False])).units == ("1",)
+    with pytest.raises(ei.InputError, match="4 entries for 3 units"):
+        numbered.select(pd.Series([False, True, False, False]))
+
+
+def test_a_unit_that_was_left_out_is_explained():
+    frame = pd.DataFrame({"a": [3, 30], "b": [1, 10], "x": [2, 2], "y": [2, 2]})
+    with pytest.raises(ei.InputError, match=r"'2' is not in the margins.*totals disagree"):
+        ei.read(frame, ["a", "b"], ["x", "y"], mismatch="drop").select(["1", "2"])
+
+
+def test_a_frames_columns_are_matched_by_label():
+    assert margins(pd.DataFrame({"b": [1, 0, 4], "a": [3, 0, 2]})).hash() == margins().hash()
+
+
+@pytest.mark.parametrize("function", [ei.bounds, ei.merge_small, ei.principal_components])
+def test_a_frame_is_not_taken_for_margins(function):
+    with pytest.raises(ei.InputError, match="needs Margins"):
+        function(margins().to_frame())
+
+
+@pytest.mark.parametrize("sizes", [{"units": 10.5}, {"groups": 1}, {"regions": 0}])
+def test_a_simulation_needs_whole_sizes(sizes):
+    with pytest.raises(ei.InputError, match=f"{next(iter(sizes))} must be a whole number"):
+        ei.simulate(**sizes)
+
+
 def test_labels_stay_text_in_the_html_view():
     assert "<script>" not in margins(units=["<script>", "q", "r"], region=["<script>"] * 3)._repr_html_()
 

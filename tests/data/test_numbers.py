@@ -75,12 +75,13 @@ def test_percentages_with_three_decimals_are_not_thousands(mark):
         (["1", "1,2,3"], "not a number"),
         (["1", "12 3"], "not a number"),
         (["1.5", "2,5"], "does not fit the decimal mark"),
+        (["7", "12", "55%"], "'55%' has a percent sign"),
         (["5%", "12"], "'12' has no percent sign"),
     ],
 )
 def test_bad_cells_are_named(cells, message):
     with pytest.raises(InputError, match=message):
-        counts(*cells, units=["first", "second"])
+        counts(*cells, units=["first", "second", "third"])
 
 
 @given(

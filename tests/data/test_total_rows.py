@@ -42,6 +42,17 @@ def test_a_labelled_total_goes_even_if_it_adds_up_other_rows(precincts, label, u
     check(stacked(precincts, total_of(precincts[::2], precinct=label)), precincts, unit=unit)
 
 
+@pytest.mark.parametrize("unit", ["precinct", None])
+@pytest.mark.parametrize("label", ["Average", "Percent:", "%"])
+def test_a_row_of_averages_or_percentages_goes(precincts, label, unit):
+    check(stacked(precincts, (total_of(precincts) / 6).assign(precinct=label)), precincts, unit=unit)
+
+
+def test_a_category_called_average_drops_nothing(precincts):
+    precincts["county"] = ["low", "average", "high"] * 2
+    assert ei.read(precincts, GROUPS, OUTCOMES, region="county").shape[0] == 6
+
+
 def test_the_total_of_a_wider_area_goes(precincts):
     check(
         stacked(precincts, (total_of(precincts) * 9).assign(precinct="Statewide")), precincts, unit="precinct"
