@@ -9,11 +9,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 
+from ei_bayes.data.labels import label
 from ei_bayes.errors import InputError
 from ei_bayes.plots import style
 from ei_bayes.plots.tables import mark_unconverged
 from ei_bayes.results.flows import Scale, transitions
-from ei_bayes.results.rates import label
 
 _NODE = 0.025  # a node's width, where the two columns are 1 apart
 _PEOPLE_INCHES, _LABEL_INCHES, _GAP_INCHES = 3.8, 0.28, 0.06  # heights: of everyone, a label, and a gap

@@ -1,6 +1,7 @@
 """Estimates with their intervals and bounds, for one method or several."""
 
 from collections.abc import Mapping
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,11 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.patches import Patch
 
+from ei_bayes.data.labels import Labels
+from ei_bayes.errors import InputError
 from ei_bayes.plots import style
 from ei_bayes.plots.tables import mark_unconverged, table_of
 from ei_bayes.results import voting
-from ei_bayes.results.ballot import Labels
 from ei_bayes.results.export import probability_text
 from ei_bayes.results.methods import side_by_side
 from ei_bayes.results.rates import PEOPLE, RATE, Fit
@@ -30,6 +32,8 @@ def intervals(result: Any, *, ci_prob: float = 0.95, ax: Axes | None = None) -> 
     grid, with a scale from 0 to 100% in each cell.
     """
     table = table_of(result, ci_prob)
+    if "candidate" in table:
+        table = table.set_index("candidate", append=True)
     return _draw(table, {"Estimate and interval": table}, ax)
 
 
@@ -38,7 +42,13 @@ def methods(
 ) -> Axes:
     """Several methods' estimates of each rate: a dict of results, or the table of ``ei.side_by_side``."""
     table = results if isinstance(results, pd.DataFrame) else side_by_side(results, ci_prob=ci_prob)
-    return _draw(table, {name: table.xs(name, level="method") for name in table.index.unique("method")}, ax)
+    if "method" not in table_of(table, ci_prob).index.names:
+        raise InputError(
+            "This needs the table of ei.side_by_side, or results by name. For one, use intervals."
+        )
+    cells = table.index.droplevel("method").unique()
+    series = {name: table.xs(name, level="method").reindex(cells) for name in table.index.unique("method")}
+    return _draw(table, series, ax)
 
 
 def polarization(
@@ -84,7 +94,10 @@ def _draw(table: pd.DataFrame, series: dict[str, pd.DataFrame], ax: Axes | None)
         handles += ax.plot(x(part, "mean"), height, style.marker(position), color=colour, ms=size, zorder=4)
     labels = list(series)
     if "bound_lower" in first:
-        _bars(ax, y, x(first, "bound_lower"), x(first, "bound_upper"))
+        limits = reduce(
+            pd.DataFrame.fillna, (part[["bound_lower", "bound_upper"]] for part in series.values())
+        )
+        _bars(ax, y, x(limits, "bound_lower"), x(limits, "bound_upper"))
         handles, labels = [*handles, Patch(color=style.LIGHT)], [*labels, "Bounds"]
     if len(handles) > 1:
         style.legend(ax, handles, labels)

@@ -3,7 +3,7 @@
 import pandas as pd
 from matplotlib.axes import Axes
 
-from ei_bayes.errors import InputError, unknown
+from ei_bayes.errors import InputError, check_choice
 from ei_bayes.plots import style
 from ei_bayes.plots.tables import mark_unconverged
 
@@ -14,13 +14,12 @@ def kappa_sensitivity(curve: pd.DataFrame, outcome: str | None = None, ax: Axes 
     Where the table has several outcomes, ``outcome`` picks one. The default is the first.
     """
     if not isinstance(curve, pd.DataFrame) or "kappa" not in curve.index.names:
-        raise InputError("This needs the table that ei_bayes.results.kappa.kappa_curve returns.")
+        raise InputError("This needs the table that ei.kappa_curve returns.")
     label = "Quantity" if "above_zero" in curve else "Share of the group"
     if "outcome" in curve.index.names:
         outcomes = curve.index.unique("outcome")
         outcome = outcomes[0] if outcome is None else outcome
-        if outcome not in outcomes:
-            raise unknown("outcome", outcome, outcomes)
+        check_choice("outcome", outcome, outcomes)
         curve = curve[curve.index.get_level_values("outcome") == outcome].droplevel("outcome")
         label += f": {outcome}"
 

@@ -1,15 +1,10 @@
 """What a contest's outcomes mean: which are votes, which are candidates, and how many seats are filled."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ei_bayes.data.margins import Margins
+from ei_bayes.data.labels import Labels, label, listed
+from ei_bayes.data.margins import NON_VOTING, Margins
 from ei_bayes.errors import InputError
-from ei_bayes.results.rates import label
-
-type Labels = str | Sequence[str]
-
-_NOT_VOTES = ("did_not_vote", "entries_exits", "unused_votes")
 
 
 @dataclass(frozen=True)
@@ -31,7 +26,7 @@ def ballot_of(data: Margins, non_voting: Labels = (), pooled: Labels = ()) -> Ba
     for change in data.adjustments:
         seats = change.details.get("seats", seats)
         if change.details.get("outcome") in data.outcomes:
-            (absent if change.kind in _NOT_VOTES else lumped).add(change.details["outcome"])
+            (absent if change.kind in NON_VOTING else lumped).add(change.details["outcome"])
     votes = [outcome for outcome in data.outcomes if outcome not in absent]
     candidates = [outcome for outcome in votes if outcome not in lumped]
     if not candidates:
@@ -40,4 +35,4 @@ def ballot_of(data: Margins, non_voting: Labels = (), pooled: Labels = ()) -> Ba
 
 
 def _outcomes(data: Margins, given: Labels) -> set[str]:
-    return {label("outcome", name, data.outcomes) for name in ([given] if isinstance(given, str) else given)}
+    return {label("outcome", name, data.outcomes) for name in listed(given)}

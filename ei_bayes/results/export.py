@@ -1,11 +1,12 @@
 """Results as text. In CSV a label stays text, where a spreadsheet would run ``=1+1`` as a formula."""
 
 import os
+import re
 from pathlib import Path
 
 import pandas as pd
 
-_FORMULA_MARKS = ("=", "+", "-", "@")
+_FORMULA = re.compile(r"\s*(?![+-]\d*[.,]?\d+\s*$)[=+\-@]")  # a signed number, such as a longitude, is none
 
 
 def probability_text(value: float) -> str:
@@ -39,4 +40,4 @@ def write_text(text: str, path: str | os.PathLike[str]) -> None:
 
 
 def _inert(cell: object) -> object:
-    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(_FORMULA_MARKS) else cell
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell

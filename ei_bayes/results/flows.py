@@ -6,17 +6,10 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from ei_bayes.errors import InputError, unknown
+from ei_bayes.data.labels import label
+from ei_bayes.errors import InputError, check_choice
 from ei_bayes.results.methods import ESTIMATES, counts_of
-from ei_bayes.results.rates import (
-    PEOPLE,
-    RATE,
-    Fit,
-    chance,
-    finish,
-    label,
-    rates,
-)
+from ei_bayes.results.rates import PEOPLE, RATE, Fit, chance, finish, rates
 from ei_bayes.results.summaries import summary
 
 type Scale = Literal["count", "origin", "destination"]
@@ -31,8 +24,7 @@ def transitions(result: Any, scale: Scale = "count", *, ci_prob: float = 0.95) -
     to each outcome, which is the rate. ``"destination"`` gives the share of each outcome's people that came
     from each group, n[g] rate[g, o] / m[o]. ``result`` is anything that :func:`ei_bayes.summary` takes.
     """
-    if scale not in _QUANTITIES:
-        raise unknown("scale", scale, _QUANTITIES)
+    check_choice("scale", scale, _QUANTITIES)
     table = summary(result, ci_prob)
     by_group, by_outcome = (counts.sum(axis=0) for counts in counts_of(result))
     factor = np.ones((len(by_group), len(by_outcome)))

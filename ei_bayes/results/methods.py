@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ei_bayes.data.labels import Labels
 from ei_bayes.data.margins import Margins
 from ei_bayes.errors import InputError
 from ei_bayes.layout import margins_of
-from ei_bayes.results.ballot import Labels, ballot_of
+from ei_bayes.results.ballot import ballot_of
 from ei_bayes.results.rates import RATE, Rates
 from ei_bayes.results.summaries import summary
 from ei_bayes.results.voting import SUPPORT, support, support_bounds
@@ -52,6 +53,10 @@ def side_by_side(
         for name, result in results.items()
     }
     (first, reference), *others = tables.items()
+    if reference.index.nlevels != 2:
+        raise InputError(
+            f"{first!r} is not one table of rates by group and outcome. Take one contest at a time."
+        )
     for name, table in others:
         if not _bounds(table).equals(_bounds(reference)):
             raise InputError(

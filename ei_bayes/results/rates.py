@@ -1,16 +1,17 @@
 """Draws of the rates in a set of units. Every answer is worked out from them, draw by draw."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from ei_bayes.data.areas import By
+from ei_bayes.data.areas import By, cell_bounds
+from ei_bayes.data.labels import label
 from ei_bayes.data.margins import Margins
-from ei_bayes.errors import InputError, check_ci_prob, unknown
+from ei_bayes.errors import InputError, check_ci_prob
 from ei_bayes.layout import UNITS, margins_of, record_of
 from ei_bayes.results.summaries import summary
 from ei_bayes.sampling.convergence import diagnostics
@@ -103,32 +104,27 @@ def area(fit: xr.DataTree, units: ArrayLike | None = None, *, region: str | None
     whole = rates(fit)
     data = whole.data
     if region is not None:
-        if str(region) not in data.regions:
-            raise unknown("region", region, data.regions)
-        draws = fit["posterior"].dataset["region_rate"].sel(region=str(region), drop=True)
-        return replace(whole, draws=draws, rows=data.positions(np.array(data.region) == str(region)))
+        region = label("region", region, data.regions)
+        if "region_rate" not in fit["posterior"]:
+            raise InputError(
+                "This fit has no rates by region. Its model needs a unit_rate; see models/README.md."
+            )
+        draws = fit["posterior"].dataset["region_rate"].sel(region=region, drop=True)
+        return replace(whole, draws=draws, rows=data.positions(np.array(data.region) == region))
     if UNITS not in fit.children:
         raise InputError("This fit has no unit rates, so it cannot be split into areas.")
-    rows = data.positions(_fitted(data, units))
+    if (
+        isinstance(units, pd.Series)
+        and pd.api.types.is_bool_dtype(units)
+        and not data.indexed_by(units.index)
+    ):
+        raise InputError("A boolean Series must be indexed by unit label. Or pass the labels themselves.")
+    rows = data.positions(cast(ArrayLike, units))
     kept = fit[UNITS]["unit_rate"].isel(unit=rows)
     people = xr.DataArray(data.group_counts[rows].astype(float), dims=("unit", "group"))
     draws = share(xr.dot(kept.fillna(0), people, dim="unit"), people.sum("unit"))
     thinned = draws.sizes["draw"] < whole.draws.sizes["draw"]
     return replace(whole, draws=draws.transpose(*whole.draws.dims), rows=rows, thinned=thinned)
-
-
-def _fitted(data: Margins, units: Any) -> np.ndarray:
-    """The chosen units, less those that were left out of the data because they are empty."""
-    if isinstance(units, pd.Series) and pd.api.types.is_bool_dtype(units):
-        labels = units.index.astype(str)
-        if not pd.Index(data.units).isin(labels).all():
-            raise InputError("A boolean Series must be indexed by unit label. Or pass the labels themselves.")
-        units = labels[units.to_numpy(dtype=bool)]
-    chosen = np.atleast_1d(sorted(units) if isinstance(units, set | frozenset) else units)
-    if chosen.dtype == bool:
-        return chosen
-    empty = [unit for change in data.adjustments if change.kind == "empty_units" for unit in change.units]
-    return chosen[~pd.Index(chosen.astype(str)).isin(empty)]
 
 
 def unadjusted(fit: xr.DataTree) -> Rates:
@@ -141,9 +137,8 @@ def unadjusted(fit: xr.DataTree) -> Rates:
 
 def limits(group_counts: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The fewest and most people by (group, column), over all units, that (unit, column) ``counts`` allow."""
-    in_group, wanted = group_counts[:, :, None], counts[:, None, :]
-    spare = in_group.sum(axis=1, keepdims=True) - wanted
-    return np.maximum(0, in_group - spare).sum(axis=0), np.minimum(in_group, wanted).sum(axis=0)
+    fewest, most = cell_bounds(group_counts, counts)
+    return fewest.sum(axis=0), most.sum(axis=0)
 
 
 def share(part: xr.DataArray, whole: xr.DataArray) -> xr.DataArray:
@@ -155,13 +150,6 @@ def chance(event: xr.DataArray, quantity: xr.DataArray) -> xr.DataArray:
     """The share of draws with ``event``, among those where ``quantity`` is defined."""
     defined = quantity.notnull()
     return share((event * defined).sum(SAMPLE), defined.sum(SAMPLE))
-
-
-def label(kind: str, name: object, known: tuple[str, ...] | list[str]) -> str:
-    """``name``, if it is exactly one of the ``known`` labels."""
-    if str(name) not in known:
-        raise unknown(kind, name, known)
-    return str(name)
 
 
 def finish(table: pd.DataFrame, found: Rates, quantity: str) -> pd.DataFrame:

@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ei_bayes.data.margins import Margins
 from ei_bayes.layout import margins_of, record_of
 from ei_bayes.models.bias import segregation
 from ei_bayes.results.summaries import summary
@@ -14,7 +13,7 @@ SMALL_GROUP, EVEN_SPREAD = 0.20, 0.02
 WIDE_INTERVAL, CLOSE = 0.50, 0.05
 
 
-def verdicts(idata: xr.DataTree) -> pd.DataFrame:
+def verdicts(fit: xr.DataTree) -> pd.DataFrame:
     """What decides each rate of a fit. The first rule that applies gives the verdict.
 
     ``fixed``
@@ -37,18 +36,18 @@ def verdicts(idata: xr.DataTree) -> pd.DataFrame:
     Returns a frame indexed (group, outcome), with the ``verdict``, a ``sentence``, and the figures that the
     rules use: ``bounds_width``, ``interval_width``, ``adjustment``, ``group_share`` and ``segregation``.
     """
-    data, record, table = margins_of(idata), record_of(idata), summary(idata, 0.95)
+    data, record, table = margins_of(fit), record_of(fit), summary(fit, 0.95)
     options, outcomes = record["options"], len(data.outcomes)
     bias = options.get("aggregation_bias", {})
     allows_bias = any(bias.get(name, 0) > 0 for name in ("kappa_sd", "delta_sd"))
-    posterior = idata["posterior"].to_dataset()
+    posterior = fit["posterior"].to_dataset()
     unadjusted = posterior["rate_unadjusted" if "rate_unadjusted" in posterior else "rate"]
     figures = pd.DataFrame(
         {
             "bounds_width": table["bound_upper"] - table["bound_lower"],
             "interval_width": table["upper"] - table["lower"],
             "adjustment": table["mean"] - unadjusted.values.mean(axis=(0, 1)).ravel(),
-            "group_share": np.repeat(_shares(data), outcomes),
+            "group_share": np.repeat(data.group_counts.sum(axis=0) / data.totals.sum(), outcomes),
             "segregation": np.repeat(segregation(data.group_counts), outcomes),
         }
     )
@@ -65,12 +64,9 @@ def verdicts(idata: xr.DataTree) -> pd.DataFrame:
     return result.join(figures)
 
 
-def _shares(data: Margins) -> np.ndarray:
-    return data.group_counts.sum(axis=0) / data.totals.sum()
-
-
 def _judge(row: pd.Series, polled: bool, allows_bias: bool) -> tuple[str, str]:
-    bounds = f"between {row['bound_lower']:.0%} and {row['bound_upper']:.0%}"
+    ends = f"{row['bound_lower']:.0%} and {row['bound_upper']:.0%}"
+    bounds = f"between {ends}"
     interval = f"{row['lower']:.0%} to {row['upper']:.0%}"
     moved = abs(row["adjustment"])
     shift = f"allowing for aggregation bias moves the estimate by {100 * moved:.1f} points"
@@ -102,5 +98,5 @@ def _judge(row: pd.Series, polled: bool, allows_bias: bool) -> tuple[str, str]:
     caveat = shift if allows_bias else "the interval leaves out any doubt about aggregation bias"
     return (
         "data and prior",
-        f"{evidence} and the prior both matter: the bounds are {bounds[8:]}, and {caveat}.",
+        f"{evidence} and the prior both matter: the bounds are {ends}, and {caveat}.",
     )

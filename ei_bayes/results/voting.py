@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ei_bayes.data.labels import Labels, label
 from ei_bayes.errors import ConvergenceWarning, InputError
-from ei_bayes.results.ballot import Labels, ballot_of
-from ei_bayes.results.rates import SAMPLE, Fit, Rates, chance, finish, label, limits, rates, share
+from ei_bayes.results.ballot import ballot_of
+from ei_bayes.results.rates import SAMPLE, Fit, Rates, chance, finish, limits, rates, share
 
 SUPPORT = "Share of the group's votes"
 

@@ -8,9 +8,8 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from ei_bayes.data.labels import listed
-from ei_bayes.errors import InputError, unknown
-from ei_bayes.results.ballot import Labels
+from ei_bayes.data.labels import Labels, listed
+from ei_bayes.errors import InputError, check_choice
 from ei_bayes.results.export import write_csv, write_text
 from ei_bayes.study.findings import Findings, analyse
 from ei_bayes.study.folder import TABLES, write_tables
@@ -52,16 +51,18 @@ def write_report(
     **conventions
         ``ci_prob``, ``threshold``, ``cohesion`` and ``certainty``, as in a study file.
     """
-    for key in conventions.keys() - vars(Conventions()).keys():
-        raise unknown("keyword", key, vars(Conventions()))
+    for key in conventions:
+        check_choice("keyword", key, vars(Conventions()))
     terms = Conventions(**conventions)
     alone = isinstance(fits, xr.DataTree)
     named: Mapping[str, Any] = {title: fits} if alone else fits
     if not isinstance(named, Mapping) or not named or (others and not alone):
         raise InputError("write_report takes one fit, with or without others, or a dict of fits by contest.")
-    failed = getattr(fits, "failed", {})
-    for name in (tags or {}).keys() - {*named, *failed}:
-        raise unknown("contest", name, named)
+    failed, tags = getattr(fits, "failed", {}), tags or {}
+    if not isinstance(tags, Mapping):
+        raise InputError('Give tags by contest, as in {"Governor": "general"}.')
+    for name in tags:
+        check_choice("contest", name, [*named, *failed])
     asked: dict[str, Any] = {
         "compare": compare,
         "non_voting": non_voting,
@@ -69,9 +70,7 @@ def write_report(
         "transitions": transitions,
     }
     contests = [
-        analyse(
-            Contest(str(name), tags=listed((tags or {}).get(name)), **asked), fit, terms, others or {}, {}
-        )
+        analyse(Contest(str(name), tags=listed(tags.get(name)), **asked), fit, terms, others or {}, {})
         for name, fit in named.items()
     ]
     return publish(contests[0] if alone else contests, Path(out).expanduser(), title, terms, failed=failed)[0]

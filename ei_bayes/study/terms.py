@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from pandas.api.types import is_list_like
+
+from ei_bayes.data.labels import Labels, label
 from ei_bayes.data.margins import Margins
 from ei_bayes.errors import InputError, check_ci_prob
-from ei_bayes.results.ballot import Labels, ballot_of
-from ei_bayes.results.rates import label
+from ei_bayes.results.ballot import ballot_of
 
 METHODS = {
     "calibrated": "Calibrated",
@@ -63,7 +65,7 @@ class Contest:
         for winner in self.winners:
             label("winner", winner, ballot.candidates)
         for pair in self.compare:
-            if isinstance(pair, str) or len(pair) != 2 or pair[0] == pair[1]:
+            if not is_list_like(pair) or len(pair) != 2 or pair[0] == pair[1]:
                 raise InputError(
                     f'compare takes pairs of groups, as in [["a", "b"], ["c", "b"]]; got {pair!r}.'
                 )

@@ -132,6 +132,8 @@ def test_every_way_to_name_an_area_agrees(election):
         np.testing.assert_allclose(ei.summary(area)[expected.columns], expected, atol=1e-6)
     with pytest.raises(ei.InputError, match="indexed by unit"):
         ei.area(fit, pd.Series(inside))
+    with pytest.raises(ei.InputError, match="indexed by unit"):  # as from a file that ends in a total
+        ei.area(fit, pd.Series([*inside, False]))
 
 
 def test_an_area_can_lack_a_group_and_hold_an_empty_unit():

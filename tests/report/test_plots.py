@@ -94,6 +94,33 @@ def test_tomography_lines_obey_the_accounting_identity():
     np.testing.assert_allclose(ends, expected)
 
 
+def test_an_area_is_drawn_from_its_own_units(election, fit):
+    area, cells = ei.area(fit, ["2", "5", "7"]), election.cells[[1, 4, 6]]
+    assert len(ei.plots.scatter(area, G, X).collections[0].get_offsets()) == 3
+    ax = ei.plots.tomography(area, G, X)
+    assert len(first(ax, LineCollection).get_segments()) == 3
+    people = cells.sum(axis=(0, 2))
+    inside, rest = ax.lines[0].get_xydata()[0]
+    assert inside * people[0] + rest * people[1:].sum() == pytest.approx(cells[..., 0].sum())
+
+
+def test_a_sorted_or_filtered_table_of_methods_keeps_its_labels(election, fit):
+    table = ei.side_by_side({"a": fit, "b": ei.regression.neighbourhood(election.data)})
+    table = table.sort_values("mean").iloc[1:]
+    ax = ei.plots.methods(table)
+    rows = [label.get_text().replace(r"\$", "$") for label in ax.get_yticklabels()]
+    for method, line in zip(table.index.unique("method"), ax.lines[-2:], strict=True):
+        drawn = {row: x for row, x in zip(rows, line.get_xdata(), strict=True) if np.isfinite(x)}
+        assert drawn == {": ".join(cell): x for cell, x in table["mean"].xs(method, level="method").items()}
+    with pytest.raises(ei.InputError, match="side_by_side"):
+        ei.plots.methods(ei.summary(fit))
+
+
+def test_candidates_of_choice_are_named(fit):
+    table = ei.candidate_of_choice(fit)
+    assert f"_b: {table.loc['_b', 'candidate']}" in shown(ei.plots.intervals(table))
+
+
 def test_sankey_bands_are_as_wide_as_the_flows(fit):
     paths = first(ei.plots.sankey(fit, colours={"_b": "red"}), PolyCollection).get_paths()
     widths = [np.ptp(path.vertices[path.vertices[:, 0] == 1, 1]) for path in paths]
