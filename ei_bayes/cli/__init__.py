@@ -3,6 +3,9 @@
 import atexit
 import gc
 import importlib
+import io
+import re
+import sys
 from typing import Any
 
 import click
@@ -32,13 +35,29 @@ class Commands(click.Group):
         try:
             return super().invoke(ctx)
         except InputError as error:
-            raise Mistake(str(error)) from error
+            command = self.get_command(ctx, ctx.invoked_subcommand or "") or self
+            raise Mistake(_in_options(str(error), command)) from error
+
+
+def _in_options(message: str, command: click.Command) -> str:
+    """A message with the command's options for Python's keywords: ``--total n`` for ``total='n'``."""
+    options = {param.name: param.opts[-1] for param in command.params if isinstance(param, click.Option)}
+
+    def option(keyword: re.Match[str]) -> str:
+        if keyword[1] not in options:
+            return keyword[0]
+        values = [re.sub(r"^'(\w.*)'$", r"\1", value) for value in re.findall("'[^']*'", keyword[2] or "")]
+        return " ".join(f"{options[keyword[1]]} {value}" for value in values) or options[keyword[1]]
+
+    return re.sub(r"(?<![\w'])(\w+)=('[^']*'|\[[^]]*\])?", option, message)
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="ei-bayes")
 def main() -> None:
     """Estimate how each group voted, from totals per unit."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Windows would redirect it in a code page that lacks labels
+        sys.stdout.reconfigure(encoding="utf-8")
     # Importing PyMC makes millions of objects that live to the end. Searching them for garbage, then and at
     # exit, would be a quarter of a small job's time.
     gc.set_threshold(100_000)

@@ -26,7 +26,7 @@ def demo(out: Path, seed: int) -> None:
     from ei_bayes.study.single import fit_and_report
     from ei_bayes.study.terms import Contest, Conventions
 
-    prepare_folder(out, [])
+    prepare_folder(out)
     election = ei.simulate(
         100,
         ["white", "black", "hispanic"],

@@ -51,12 +51,12 @@ def fit(
     out: Path, model: str, also: tuple[str, ...], ci_prob: float, title: str | None, **options: Any
 ) -> None:
     """Fit a model to FILE, and write summary.csv, fit.nc, report.html and tables/ into the --out folder."""
-    from ei_bayes.errors import unknown
+    from ei_bayes.errors import check_choice
     from ei_bayes.models.family import BUILT_IN
     from ei_bayes.study.terms import Contest, Conventions
 
-    for name in {model, *also} - set(BUILT_IN):
-        raise unknown("model", name, BUILT_IN)
+    for name in (model, *also):
+        check_choice("model", name, BUILT_IN)
     conventions, out = Conventions(ci_prob), out.expanduser()
     sampling, asked = ({key: options.pop(key) for key in keys} for keys in (_SAMPLING, _CONTEST))
     data = ei.read(**options)
@@ -70,7 +70,7 @@ def fit(
     contest = Contest(
         title or files["file"].name,
         inputs={f"{role} {path.name}": file_hash(path) for role, path in files.items()},
-        reading={key: value for key, value in options.items() if value},
+        reading={key: value for key, value in options.items() if value not in (None, ())},
         **asked,
     )
     contest.check(data)

@@ -31,11 +31,14 @@ _MARGINS = [
     click.option("--region", help="The column that names each unit's region."),
     click.option(
         "--mismatch",
-        help="The rule for units whose totals differ. Without it, the error lists the rules that fit.",
+        multiple=True,
+        callback=_one_or_more,
+        help="A rule for units whose totals differ. Without it, the error lists the rules that fit.",
     ),
     click.option("--group-total", help="The groups' own total, if it is not --total."),
     click.option(
-        "--given-as", help="Whether the columns are counts, shares or percentages, if that is unclear."
+        "--given-as",
+        help="counts, shares or percent, if that is unclear; or for each side, as in percent,counts.",
     ),
     click.option("--demographics", help="A second file that holds the groups, joined on --unit."),
     click.option(
@@ -44,6 +47,7 @@ _MARGINS = [
         callback=_one_or_more,
         help="That file's unit column, if it differs.",
     ),
+    click.option("--drop-totals/--keep-totals", default=True, help="Whether to leave out rows of totals."),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, if that is unclear."),
     click.option("--sheet", help="The sheet of a workbook."),
     click.option("--encoding", help="The text encoding, if that is unclear."),

@@ -37,7 +37,7 @@ def file_hash(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def prepare_folder(folder: Path, inputs: Iterable[Path]) -> None:
+def prepare_folder(folder: Path, inputs: Iterable[Path] = ()) -> None:
     """Refuse, before any fit, a folder that cannot be written, or where results would replace an input."""
     ours = [folder / "summary.csv", *(folder / "tables" / f"{name}.csv" for name in [*TABLES, "index"])]
     for path in inputs:

@@ -22,7 +22,7 @@ from joblib.externals import loky
 from tqdm import tqdm
 
 from ei_bayes.data.margins import Margins
-from ei_bayes.errors import ConvergenceWarning, InputError
+from ei_bayes.errors import ConvergenceWarning, InputError, check_count
 from ei_bayes.layout import new_record, record_of, write_record
 from ei_bayes.results.storage import load, save
 
@@ -69,8 +69,8 @@ def run_jobs(
     jobs: Sequence[Job], executor: Executor | None, cores: int | None, progressbar: bool
 ) -> Iterator[Done]:
     """Yield each job's result as it ends, after saving it. Fits that are saved already come first."""
-    if cores is not None and (not isinstance(cores, int) or cores < 1):
-        raise InputError(f"cores must be a whole number, at least 1; got {cores!r}.")
+    if cores is not None:
+        check_count("cores", cores)
     with tqdm(total=len(jobs), disable=not progressbar, unit=" fits", desc="Fitting") as bar:
         waiting = []
         for job in jobs:

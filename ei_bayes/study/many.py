@@ -16,6 +16,7 @@ from ei_bayes.data.margins import Margins
 from ei_bayes.errors import ConvergenceWarning, InputError, first_few
 from ei_bayes.layout import record_of
 from ei_bayes.results.summaries import summary
+from ei_bayes.study.folder import prepare_folder
 from ei_bayes.study.jobs import Job, file_name, run_jobs
 
 
@@ -81,6 +82,8 @@ def fit_many(
     if isinstance(random_seed, np.random.Generator):
         random_seed = int(random_seed.integers(2**32))
     keywords["random_seed"] = random_seed
+    if out is not None:
+        prepare_folder(Path(out).expanduser())
     jobs = [
         Job(name, data, model, keywords, None if out is None else Path(out) / f"{file_name(str(name))}.nc")
         for name, data in contests.items()

@@ -14,12 +14,13 @@ from ei_bayes.data.frame import read
 from ei_bayes.data.labels import listed
 from ei_bayes.data.margins import Adjustment, Margins
 from ei_bayes.data.returns import Returns, read_returns
-from ei_bayes.errors import InputError, first_few, unknown
+from ei_bayes.errors import InputError, check_choice, first_few, unknown
 from ei_bayes.models.family import BUILT_IN
 from ei_bayes.study.folder import file_hash
 from ei_bayes.study.jobs import reason
 from ei_bayes.study.terms import Contest, Conventions
 
+_TOML_HINT = 'Put text in straight quotes, and write a path with /, as in file = "data/votes.csv".'
 _NAMES = (str, list)
 _READING = list(inspect.signature(read).parameters)[1:]
 _RETURNS = ["file", *list(inspect.signature(read_returns).parameters)[1:]]
@@ -27,6 +28,7 @@ _STUDY_KEYS: dict[str, Any] = {"title": str, **{term.name: (int, float) for term
 _CONTEST_KEYS: dict[str, Any] = {
     **dict.fromkeys(_READING, _NAMES),
     **dict.fromkeys(["file", "demographics", "split_by", "model", "contest_in_returns"], str),
+    **dict.fromkeys(["total", "group_total", "region", "decimal", "encoding"], str),
     **dict.fromkeys(["tags", "also", "non_voting", "pooled", "winners"], _NAMES),
     **dict.fromkeys(["drop_totals", "transitions"], bool),
     **dict.fromkeys(["priors", "options"], dict),
@@ -35,6 +37,7 @@ _CONTEST_KEYS: dict[str, Any] = {
     "compare": list,
     "seed": int,
 }
+_NOT_OPTIONS = {"random_seed", "cores", "progressbar", "priors", "model"}
 _TYPE_NAMES = {
     str: "text in quotes",
     list: "a list",
@@ -80,11 +83,11 @@ def read_plan(path: str | os.PathLike[str]) -> Plan:
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     except ValueError as error:
-        raise InputError(f"{source.name} is not a TOML file in UTF-8: {error}.") from error
+        raise InputError(f"{source.name} is not a TOML file in UTF-8: {error}. {_TOML_HINT}") from error
     tables = top.pop("contest", [])
     if not (isinstance(tables, list) and all(isinstance(table, dict) for table in tables)):
         raise InputError("Start each contest with the line [[contest]], in double brackets.")
-    _check_keys(top, _STUDY_KEYS | _CONTEST_KEYS, "At the top of the study file")
+    _check_keys(top, {"contest": list} | _STUDY_KEYS | _CONTEST_KEYS, "At the top of the study file")
     shared = {key: value for key, value in top.items() if key in _CONTEST_KEYS}
     conventions = Conventions(
         **{term.name: top[term.name] for term in fields(Conventions) if term.name in top}
@@ -129,13 +132,7 @@ def _check_complete(settings: Mapping[str, Any], where: str) -> None:
     for model in [*listed(settings.get("model")), *listed(settings.get("also"))]:
         if model not in BUILT_IN:
             raise InputError(f"{where}: {unknown('model', model, BUILT_IN)}")
-    if taken := settings.get("options", {}).keys() & {
-        "random_seed",
-        "cores",
-        "progressbar",
-        "priors",
-        "model",
-    }:
+    if taken := settings.get("options", {}).keys() & _NOT_OPTIONS:
         raise InputError(
             f"{where}: options cannot hold {first_few(taken)}. Use seed, priors, model or --cores."
         )
@@ -159,8 +156,8 @@ class _Reader:
 
     def returns(self, given: str | dict[str, Any]) -> Returns:
         keywords = {"file": given} if isinstance(given, str) else dict(given)
-        for key in keywords.keys() - set(_RETURNS):
-            raise unknown("key of returns:", key, _RETURNS)
+        for key in keywords:
+            check_choice("key of returns:", key, _RETURNS)
         if not isinstance(keywords.get("file"), str):
             raise InputError('Name the file of returns, as in returns = { file = "returns.csv" }.')
         if repr(given) not in self._returns:
@@ -221,6 +218,8 @@ class _Reader:
 
     def _parts(self, settings: Mapping[str, Any], data: Margins) -> np.ndarray:
         """Each unit's value of the column to split by, which the reader finds as it would a region."""
+        if any(change.kind == "unit_names" for change in data.adjustments):  # they start with the region
+            settings = {**settings, "unit": [settings["region"], *listed(settings["unit"])]}
         located = self.margins({**settings, "region": settings["split_by"], "covariates": ()})
         if located.units != data.units:
             raise InputError(f"Some units have no value of {settings['split_by']!r}. Give every unit one.")

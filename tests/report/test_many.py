@@ -56,6 +56,13 @@ def test_only_what_changed_is_fitted_again(no_sampler, tmp_path):
         assert run({"a": data["a"]}, **change).reused == []
 
 
+def test_a_folder_that_cannot_be_written_is_refused_before_any_fit(monkeypatch, tmp_path):
+    monkeypatch.setattr(jobs, "_fit", lambda *_: pytest.fail("It was fitted."))
+    (tmp_path / "file").touch()
+    with pytest.raises(ei.InputError, match="Cannot write into"):
+        many(contests("a"), out=tmp_path / "file", cores=1)
+
+
 def test_a_reused_fit_gets_the_current_record_of_changes(no_sampler, tmp_path):
     data = contests("a")["a"]
     many({"a": data}, out=tmp_path)

@@ -81,6 +81,13 @@ def test_a_study_splits_reports_and_refits_only_what_changed(no_sampler, precinc
     assert (result.fitted, again.fitted, again.reused) == (4, 1, 3)
 
 
+def test_a_split_finds_units_whose_names_repeat_between_regions(no_sampler, precincts, tmp_path):
+    frame = precincts.reset_index().assign(id=np.arange(24) % 12, county=np.repeat(["Lake", "Hill"], 12))
+    frame.to_csv(tmp_path / "precincts.csv")
+    result = study(tmp_path, 'region = "county"' + STUDY)
+    assert (result.fitted, result.failed) == (4, {})
+
+
 def test_failed_contests_and_side_models_are_reported(no_sampler, precincts, tmp_path):
     text = STUDY.replace('split_by = "district"', 'also = ["greiner_quinn", "king"]').replace('"q"', '"qq"')
     (tmp_path / "study.toml").write_text(text + '[[contest]]\nname = "raises"\noutcomes = ["x", "y"]')
@@ -129,6 +136,9 @@ def test_long_returns_need_no_list_of_contests(no_sampler, precincts, tmp_path):
         ("seed = 3", "cohesion = 60", "cohesion must lie between"),
         ("seed = 3", 'model = "kings"', "Did you mean 'king'"),
         ("seed = 3", 'compare = ["a", "c"]', "Unknown group 'c'"),
+        ("seed = 3", "compare = [1, 2]", "compare takes pairs"),
+        ("[[contest]]", "[[contests]]", "Did you mean 'contest'?"),
+        ("precincts.csv", r"C:\Users\precincts.csv", "write a path with /"),
         ("seed = 3", 'winners = "did_not_vote"', "Unknown winner"),
         ('tags = "general"', 'title = "t"', "move 'title' above"),
         ('outcomes = ["p", "q"]', "", "'Clerk': give 'outcomes'"),
@@ -186,22 +196,7 @@ def test_labels_stay_text_and_the_page_stands_alone(tmp_path, transitions):
 
 
 def run_fit(folder, *extra, source="precincts.csv"):
-    columns = [
-        "-g",
-        "a",
-        "-g",
-        "b",
-        "-o",
-        "x",
-        "-o",
-        "y",
-        "--unit",
-        "id",
-        "--mismatch",
-        "did_not_vote",
-        "--seed",
-        "1",
-    ]
+    columns = ["-ga", "-gb", "-ox", "-oy", "--unit=id", "--mismatch=did_not_vote", "--seed=1"]
     return CliRunner().invoke(main, ["fit", str(folder / source), *columns, "--out", str(folder), *extra])
 
 
@@ -242,9 +237,51 @@ def test_the_demo_needs_no_input(tmp_path, monkeypatch):
     assert "Polarization" in Page(tmp_path / "ei-bayes-demo" / "report.html").text
 
 
-def test_bounds_prints_no_formula(tmp_path):
-    (tmp_path / "f.csv").write_text("a,b,=x,y\n3,7,5,5\n6,4,2,8\n")
-    run = CliRunner().invoke(
-        main, ["bounds", str(tmp_path / "f.csv"), *["-g", "a", "-g", "b", "-o", "=x", "-o", "y"]]
+def run_bounds(folder, text, options):
+    (folder / "f.csv").write_text(text)
+    return CliRunner().invoke(main, ["bounds", str(folder / "f.csv"), "-ga", "-gb", "-oy", *options.split()])
+
+
+@pytest.mark.parametrize(("label", "written"), [("=x", "'=x"), ("-2+3", "'-2+3"), ("-90.07", "-90.07")])
+def test_bounds_prints_no_formula(tmp_path, label, written):
+    run = run_bounds(tmp_path, f"a,b,{label},y\n3,7,5,5\n6,4,2,8\n", f"-o {label}")
+    assert run.stdout.splitlines()[2].startswith(f"a,{written},0.0,")
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "message"),
+    [
+        ("1,30,70,5,5\n2,60,40,2,8", "", "  --mismatch did_not_vote: the groups"),
+        (
+            "1,.3,.7,.5,.5\n2,.6,.4,.2,.8",
+            "",
+            "Name its column with --total. If they are counts, pass --given-as",
+        ),
+        ("1,3,7,5,5\n1,6,4,2,8", "--unit id", "as in --unit county --unit precinct."),
+        ("1,3.000,7.000,5.000,5.000", "", "with --decimal '.' or --decimal ','."),
+        ("1,3,7,5,5", "--region total=1", "Unknown column 'total=1'"),
+    ],
+)
+def test_a_message_names_the_commands_options(tmp_path, rows, options, message):
+    run = run_bounds(tmp_path, f"id,a,b,x,y\n{rows}\n", f"-ox {options}")
+    assert run.exit_code == 2 and message in run.stderr
+
+
+def test_the_command_can_keep_a_unit_called_total(tmp_path):
+    text = "id,a,b,x,y\nEast,3,7,5,5\nTotal,6,4,2,8\n"
+    assert "Total," not in run_bounds(tmp_path, text, "-ox --unit id --by unit").stdout
+    assert "Total," in run_bounds(tmp_path, text, "-ox --unit id --by unit --keep-totals").stdout
+
+
+def test_a_repeated_mismatch_option_applies_every_rule(tmp_path):
+    text = "a,b,x,y\n300,700,250,250\n600,400,100,400\n0,0,2,3\n"
+    run = run_bounds(tmp_path, text, "-ox --mismatch allocate --mismatch did_not_vote")
+    assert "Shared out 5 votes" in run.stderr and "did_not_vote" in run.stdout
+
+
+def test_output_is_utf_8_whatever_the_systems_code_page(tmp_path):
+    (tmp_path / "f.csv").write_text("Māori,b,x,y\n3,7,5,5\n", encoding="utf-8")
+    run = CliRunner(charset="cp1252").invoke(
+        main, ["bounds", str(tmp_path / "f.csv"), "-gMāori", "-gb", "-ox", "-oy"]
     )
-    assert run.stdout.splitlines()[1].startswith("a,'=x,0.0,")
+    assert "Māori,x," in run.stdout_bytes.decode()
