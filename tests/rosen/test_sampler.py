@@ -1,12 +1,15 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import special
+from numba import njit
+from scipy import special, stats
 
 import ei_bayes as ei
 from ei_bayes.models.family import declaration_of
+from ei_bayes.numerics import lanes
 from ei_bayes.sampling.rosen import RosenChain, chain, joint
 from ei_bayes.sampling.rosen.blocks import to_blocks
+from ei_bayes.sampling.rosen.within import log_gamma_draws
 from tests.geweke import LIMIT, geweke_z
 
 PEOPLE = np.array([[9, 3, 1], [2, 6, 0], [30, 25, 4], [1, 1, 1]])
@@ -79,13 +82,8 @@ def test_joint_distribution(priors, covariate, steps):
 
 
 def test_joint_distribution_fails_without_the_jacobian(monkeypatch):
-    visit = joint._visit
-
-    def without_jacobian(*arguments):
-        density, _, gradient = visit(*arguments)
-        return density, 0.0, gradient
-
-    monkeypatch.setattr(joint, "_visit", without_jacobian)
+    visit = joint.visit
+    monkeypatch.setattr(joint, "visit", lambda *arguments: (visit(*arguments)[0], 0.0))
     monkeypatch.setattr(chain, "joint_move", joint.joint_move.py_func)
     monkeypatch.setattr(chain, "_cycle", chain._cycle.py_func)
     assert joint_distribution_z(small_family(), 1_000) > LIMIT
@@ -99,13 +97,13 @@ def carried():
     for _ in range(10):
         sampler.advance()
     sampler.tuning.boost[:] = np.eye(3)
-    fixed = sampler.units, sampler.prior, sampler.tuning
-    joint.lift(sampler.logs, sampler.eta, sampler.cloud, *fixed, rng)
+    fixed = sampler.units, sampler.prior, sampler.tuning, sampler.space
+    joint.lift(sampler.state, sampler.cloud, sampler.units, sampler.tuning.boost, sampler.stream)
 
     def carry(ell, start, end):
-        cloud = joint.Cloud(ell.copy(), *(array.copy() for array in sampler.cloud[1:]))
-        joint._visit(cloud, start, start, False, *fixed)
-        return cloud.ell, *joint._visit(cloud, start, end, True, *fixed)
+        cloud, gradient = sampler.cloud._replace(ell=ell.copy()), np.empty_like(start)
+        joint.visit(cloud, start, start, gradient, *fixed)
+        return cloud.ell, *joint.visit(cloud, start, end, gradient, *fixed), gradient
 
     return carry, sampler.cloud.ell, sampler.eta
 
@@ -132,6 +130,21 @@ def test_gradient_matches_finite_differences(carried):
         nudge[index] = 1e-3
         slope = (sum(carry(ell, eta, eta + nudge)[1:3]) - sum(carry(ell, eta, eta - nudge)[1:3])) / 2e-3
         assert gradient[index] == pytest.approx(slope, abs=2e-3)
+
+
+@njit
+def draw_logs(values, stream):
+    values = lanes.as_lanes(values)
+    for block in range(len(values)):
+        values[block] = log_gamma_draws(values[block], stream)
+
+
+def test_gamma_draws_have_their_distribution_in_every_lane():
+    shapes = np.geomspace(1e-3, 1e9, lanes.WIDTH)
+    logs = np.tile(shapes, (20_000, 1))
+    draw_logs(logs, lanes.new_stream(np.random.default_rng(5)))
+    for shape, draws in zip(shapes, logs.T, strict=True):
+        assert stats.kstest(draws, stats.loggamma(shape).cdf).pvalue > 1e-4
 
 
 def test_posterior_matches_importance_sampling_from_the_prior():

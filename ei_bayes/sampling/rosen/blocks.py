@@ -1,4 +1,7 @@
-"""The data as the Rosen kernels hold it: units in blocks, with the unit as the last axis, for SIMD."""
+"""The data and the state as the Rosen kernels hold them: in blocks of units, one unit to a lane.
+
+Shapes are given without the last axis, which is the lane.
+"""
 
 from typing import NamedTuple
 
@@ -6,76 +9,71 @@ import numpy as np
 
 from ei_bayes.data.margins import Margins
 from ei_bayes.numerics.elementary import exp
-from ei_bayes.numerics.jit import kernel
-
-LANES = 64
+from ei_bayes.numerics.jit import lane_inlined, lane_kernel
+from ei_bayes.numerics.lanes import WIDTH, Lanes, as_lanes, filled, pack, zeros
 
 
 class Units(NamedTuple):
-    """Arrays of shape (block, ..., lane). Lanes past the last unit hold harmless padding."""
+    """The data. Lanes past the last unit have no counts and a design of zeros, so they carry no weight."""
 
-    size: int
-    shares: np.ndarray  # (block, group, lane)
-    counts: np.ndarray  # (block, outcome, lane)
-    design: np.ndarray  # (block, term, lane): the intercept, then covariates; zero in the padding
+    shares: np.ndarray  # (block, group)
+    counts: np.ndarray  # (block, outcome)
+    design: np.ndarray  # (block, term): the intercept, then covariates
     patterns: np.ndarray  # the design, or one block of ones if every unit has the same alpha
 
 
-def to_blocks(values: np.ndarray, padding: float = 0.0) -> np.ndarray:
-    """(unit, ...) to (block, ..., lane)."""
-    blocks = -(-len(values) // LANES)
-    padded = np.full((blocks * LANES, *values.shape[1:]), padding)
-    padded[: len(values)] = values
-    return np.ascontiguousarray(np.moveaxis(padded.reshape(blocks, LANES, *values.shape[1:]), 1, -1))
+class State(NamedTuple):
+    """Where the chain is."""
+
+    logs: np.ndarray  # (block, group, outcome): log rates, as an outcome that a group shuns would underflow
+    eta: np.ndarray  # (term, group, outcome), without lanes: log alpha, then the covariates' slopes
+    alpha: np.ndarray  # (pattern, group, outcome): the Dirichlet parameters that follow from eta
 
 
-def from_blocks(values: np.ndarray, count: int) -> np.ndarray:
-    """(block, ..., lane) to (unit, ...)."""
-    return np.moveaxis(values, -1, 1).reshape(-1, *values.shape[1:-1])[:count]
+class Space(NamedTuple):
+    """Scratch space for one block. Functions that are in use together take different rows."""
+
+    by_cell: np.ndarray  # (11, group, outcome)
+    by_outcome: np.ndarray  # (5, outcome)
+    matrix: np.ndarray  # (outcome, outcome)
+    typical: np.ndarray  # (group, outcome), without lanes
+    chances: np.ndarray  # one for each group or outcome, without lanes
+
+
+def to_blocks(values: np.ndarray) -> np.ndarray:
+    """A (unit, ...) array in blocks, with zeros in the spare lanes."""
+    packed = pack(values)
+    packed[-1, ..., (len(values) - 1) % WIDTH + 1 :] = 0
+    return packed
 
 
 def arrange(data: Margins, covariates: np.ndarray) -> Units:
     """Margins and coded covariates in blocks."""
-    count, groups, _ = data.shape
-    design = to_blocks(np.column_stack([np.ones(count), covariates]))
-    patterns = design if covariates.shape[1] else np.ones((1, 1, LANES))
-    return Units(
-        count, to_blocks(data.group_shares, 1 / groups), to_blocks(data.outcome_counts), design, patterns
-    )
+    design = to_blocks(np.column_stack([np.ones(len(covariates)), covariates]))
+    patterns = design if covariates.shape[1] else pack(np.ones((1, 1)))
+    return Units(pack(data.group_shares), to_blocks(data.outcome_counts), design, patterns)
 
 
-@kernel
-def log_alphas(patterns: np.ndarray, eta: np.ndarray) -> np.ndarray:
-    """The logs of each unit's Dirichlet parameters, (pattern, group, outcome, lane), from coefficients."""
-    terms, groups, outcomes = eta.shape
-    logs = np.zeros((len(patterns), groups, outcomes, LANES))
-    for b in range(len(patterns)):
-        for r in range(groups):
-            for c in range(outcomes):
-                for k in range(terms):
-                    coefficient = eta[k, r, c]
-                    for u in range(LANES):
-                        logs[b, r, c, u] += coefficient * patterns[b, k, u]
-    return logs
+def new_space(groups: int, outcomes: int) -> Space:
+    """Scratch space for tables of this shape."""
+    lanes = zeros(11, groups, outcomes), zeros(5, outcomes), zeros(outcomes, outcomes)
+    return Space(*lanes, np.zeros((groups, outcomes)), np.zeros(max(groups, outcomes)))
 
 
-@kernel
-def alphas(patterns: np.ndarray, eta: np.ndarray) -> np.ndarray:
-    """Each unit's Dirichlet parameters, (pattern, group, outcome, lane)."""
-    alpha = log_alphas(patterns, eta)
-    flat = alpha.reshape(-1)
-    for i in range(len(flat)):
-        flat[i] = exp(flat[i])
-    return alpha
+@lane_inlined
+def log_alpha(pattern: np.ndarray, eta: np.ndarray, r: int, c: int) -> Lanes:
+    """The log of one cell's Dirichlet parameter in a block with this design."""
+    value = filled(0.0)
+    for k in range(len(eta)):
+        value += eta[k, r, c] * pattern[k]
+    return value
 
 
-@kernel
-def unit_rates(logs: np.ndarray, count: int) -> np.ndarray:
-    """The (unit, group, outcome) rates, from their logs in blocks."""
-    _, groups, outcomes, _ = logs.shape
-    rates = np.empty((count, groups, outcomes))
-    for unit in range(count):
-        for r in range(groups):
-            for c in range(outcomes):
-                rates[unit, r, c] = exp(logs[unit // LANES, r, c, unit % LANES])
-    return rates
+@lane_kernel
+def refresh_alpha(state: State, units: Units) -> None:
+    """Bring ``state.alpha`` up to date with ``state.eta``."""
+    alpha, patterns = as_lanes(state.alpha), as_lanes(units.patterns)
+    for b in range(len(alpha)):
+        for r in range(alpha.shape[1]):
+            for c in range(alpha.shape[2]):
+                alpha[b, r, c] = exp(log_alpha(patterns[b], state.eta, r, c))

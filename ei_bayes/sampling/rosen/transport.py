@@ -3,7 +3,7 @@
 Here a unit's rates are normalised Gamma(alpha) variables. The log of each is ``ell - depth / alpha``, where
 either ``ell`` is the log of a Gamma(alpha + 1) variable and ``depth`` is exponential, or the cell is not so
 "boosted", and ``ell`` is the whole log. Boosting follows the prior better when alpha is small, but is stiff
-if the data pin the cell. Arrays are (group, outcome, lane).
+if the data pin the cell. Arrays hold lanes.
 
 When alpha changes, ``depth`` stays, and ``ell`` is shifted and stretched to keep about its quantile under
 its prior. That alone would change the unit's outcome shares, which the data pin. So ``ell`` is also tilted
@@ -15,18 +15,37 @@ Reversing the change of alpha negates the tilt, so the map is reversible, and it
 (outcome, outcome) determinants. Weights, softness and boosts affect only how fast the chain mixes.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from ei_bayes.numerics.elementary import exp, log
-from ei_bayes.numerics.jit import inlined, kernel
-from ei_bayes.sampling.rosen.blocks import LANES
+from ei_bayes.numerics.elementary import exp, lgamma_digamma, log
+from ei_bayes.numerics.jit import lane_inlined, lane_routine
+from ei_bayes.numerics.lane_math import maximum, minimum
+from ei_bayes.numerics.lanes import Lanes, absolute, as_lanes, filled, total, where
+from ei_bayes.sampling.rosen.blocks import Space, log_alpha
 
 _TOLERANCE = 1e-8
 _MAX_NEWTON_STEPS = 40
+# Rows of the scratch space. The first eight describe the cells' priors, and serve all blocks that share them.
+ALPHA, _SHAPE, _LGAMMA, _DIGAMMA, _CENTRE, _PULL, _SHIFT, _STRETCH, DROP, _LEVER, _FORCE = range(11)
 
 
-@inlined
-def drift(shape: float) -> tuple[float, float]:
+class Block(NamedTuple):
+    """One block of units. Arrays are (group, outcome) unless noted."""
+
+    ell: np.ndarray
+    drop: np.ndarray  # depth / alpha
+    rates: np.ndarray
+    theta: np.ndarray  # (outcome): the outcome shares that the rates imply
+    shares: np.ndarray  # (group)
+    counts: np.ndarray  # (outcome)
+    weights: np.ndarray  # (group)
+    softness: np.ndarray  # (outcome)
+
+
+@lane_inlined
+def _drift(shape: Lanes) -> tuple[Lanes, Lanes]:
     """(centre, pull) of the velocity 1 - pull * (ell - centre), per unit of log shape.
 
     Among straight lines, the one that best keeps the quantile of a log Gamma(a) variable has centre
@@ -36,212 +55,166 @@ def drift(shape: float) -> tuple[float, float]:
     return log(shifted), shifted / (shifted + shape)
 
 
-@kernel
-def mix(ell: np.ndarray, drop: np.ndarray, shares: np.ndarray, rates: np.ndarray, theta: np.ndarray) -> None:
-    """Fill in the rates and the outcome shares ``theta``. ``drop`` is depth / alpha."""
-    groups, outcomes, _ = ell.shape
-    top, scale = np.empty(LANES), np.empty(LANES)
-    theta[:] = 0.0
-    for r in range(groups):
-        top[:], scale[:] = -np.inf, 0.0
-        for c in range(outcomes):
-            for u in range(LANES):
-                top[u] = max(top[u], ell[r, c, u] - drop[r, c, u])
-        for c in range(outcomes):
-            for u in range(LANES):
-                rates[r, c, u] = exp(ell[r, c, u] - drop[r, c, u] - top[u])
-                scale[u] += rates[r, c, u]
-        for u in range(LANES):
-            scale[u] = 1.0 / scale[u]
-        for c in range(outcomes):
-            for u in range(LANES):
-                rates[r, c, u] *= scale[u]
-                theta[c, u] += shares[r, u] * rates[r, c, u]
+@lane_routine
+def describe(pattern: np.ndarray, old: np.ndarray, eta: np.ndarray, boost: np.ndarray, space: Space) -> Lanes:
+    """Note each cell's prior at ``eta``, and the shift and stretch of following the drift there from ``old``.
 
-
-@kernel
-def response(
-    rates: np.ndarray, shares: np.ndarray, lever: np.ndarray, softness: np.ndarray, matrix: np.ndarray
-) -> None:
-    """Fill ``matrix`` with the derivative of the equation in the tilt, if ``ell`` moves by lever * tilt."""
-    groups, outcomes, _ = rates.shape
-    matrix[:] = 0.0
-    moved = np.empty(LANES)
-    for j in range(outcomes):
-        for u in range(LANES):
-            matrix[j, j, u] = softness[j, u]
-        for r in range(groups):
-            for u in range(LANES):
-                moved[u] = shares[r, u] * lever[r, j, u] * rates[r, j, u]
-                matrix[j, j, u] += moved[u]
-            for c in range(outcomes):
-                for u in range(LANES):
-                    matrix[c, j, u] -= moved[u] * rates[r, c, u]
-
-
-@kernel
-def invert(matrix: np.ndarray, pivots: np.ndarray) -> None:
-    """Gauss-Jordan inversion in place, in every lane. Diagonal dominance means that no rows need swapping."""
-    size = len(matrix)
-    factor, row = np.empty(LANES), np.empty((size, LANES))
-    for k in range(size):
-        for u in range(LANES):
-            pivots[k, u] = matrix[k, k, u]
-            factor[u] = 1.0 / matrix[k, k, u]
-            matrix[k, k, u] = 1.0
-        for j in range(size):
-            for u in range(LANES):
-                row[j, u] = matrix[k, j, u] * factor[u]
-                matrix[k, j, u] = row[j, u]
-        for i in range(size):
-            if i != k:
-                for u in range(LANES):
-                    factor[u] = matrix[i, k, u]
-                    matrix[i, k, u] = 0.0
-                for j in range(size):
-                    for u in range(LANES):
-                        matrix[i, j, u] -= factor[u] * row[j, u]
-
-
-@kernel
-def _times(matrix: np.ndarray, vector: np.ndarray, product: np.ndarray) -> None:
-    product[:] = 0.0
-    for i in range(len(matrix)):
-        for j in range(len(matrix)):
-            for u in range(LANES):
-                product[i, u] += matrix[i, j, u] * vector[j, u]
-
-
-@kernel
-def carry(
-    ell: np.ndarray,
-    drop: np.ndarray,
-    rates: np.ndarray,
-    theta: np.ndarray,
-    shift: np.ndarray,
-    stretch: np.ndarray,
-    shares: np.ndarray,
-    weights: np.ndarray,
-    softness: np.ndarray,
-    log_jacobian: np.ndarray,
-) -> bool:
-    """Move ``ell``, and what :func:`mix` made of it, to shift + stretch * ell, tilted. False if that fails.
-
-    Adds the tilt's part of each lane's log Jacobian to ``log_jacobian``.
+    The drift is that of the midpoint. Returns the stretches' log Jacobian.
     """
-    groups, outcomes, _ = ell.shape
-    lever, matrix = np.empty_like(ell), np.empty((outcomes, outcomes, LANES))
-    before, after = np.empty_like(theta), np.empty_like(theta)
-    target, gap, step = theta.copy(), np.empty_like(theta), np.empty_like(theta)
-    reach, size = np.zeros(LANES), np.empty(LANES)
+    cell, log_jacobian = as_lanes(space.by_cell), filled(0.0)
+    for r in range(len(boost)):
+        for c in range(boost.shape[1]):
+            start, end = log_alpha(pattern, old, r, c), log_alpha(pattern, eta, r, c)
+            cell[ALPHA, r, c] = alpha = exp(end)
+            cell[_SHAPE, r, c] = shape = alpha + boost[r, c]
+            cell[_LGAMMA, r, c], cell[_DIGAMMA, r, c] = lgamma_digamma(shape)
+            cell[_CENTRE, r, c], cell[_PULL, r, c] = _drift(shape)
+            midway = exp(0.5 * (start + end))
+            centre, pull = _drift(midway + boost[r, c])
+            log_stretch = pull * (start - end) * midway / (midway + boost[r, c])
+            cell[_STRETCH, r, c] = stretch = exp(log_stretch)
+            cell[_SHIFT, r, c] = (centre + 1.0 / pull) * (1.0 - stretch)
+            log_jacobian += log_stretch
+    return log_jacobian
+
+
+@lane_routine
+def mix(block: Block) -> None:
+    """Fill in the rates and the outcome shares."""
+    ell, drop, rates, theta = block.ell, block.drop, block.rates, block.theta
+    groups, outcomes = ell.shape
+    for c in range(outcomes):
+        theta[c] = filled(0.0)
     for r in range(groups):
-        for u in range(LANES):
-            reach[u] = max(reach[u], weights[r, u])
+        top, size = filled(-np.inf), filled(0.0)
         for c in range(outcomes):
-            for u in range(LANES):
-                lever[r, c, u] = 0.5 * weights[r, u] * (1.0 + 1.0 / stretch[r, c, u])
-    response(rates, shares, lever, softness, matrix)
-    invert(matrix, before)
+            top = maximum(top, ell[r, c] - drop[r, c])
+        for c in range(outcomes):
+            rates[r, c] = exp(ell[r, c] - drop[r, c] - top)
+            size += rates[r, c]
+        scale = 1.0 / size
+        for c in range(outcomes):
+            rates[r, c] *= scale
+            theta[c] += block.shares[r] * rates[r, c]
+
+
+@lane_routine
+def _invert_response(block: Block, lever: np.ndarray, matrix: np.ndarray, pivots: np.ndarray) -> None:
+    """Invert the derivative of the equation in the tilt, if ``ell`` moves by lever * tilt.
+
+    It is diagonally dominant, so Gauss-Jordan elimination needs no swaps.
+    """
+    groups, outcomes = lever.shape
+    for j in range(outcomes):
+        for c in range(outcomes):
+            matrix[c, j] = block.softness[j] if c == j else filled(0.0)
+        for r in range(groups):
+            moved = block.shares[r] * lever[r, j] * block.rates[r, j]
+            matrix[j, j] += moved
+            for c in range(outcomes):
+                matrix[c, j] -= moved * block.rates[r, c]
+    for k in range(outcomes):
+        pivots[k], matrix[k, k] = matrix[k, k], filled(1.0)
+        scale = 1.0 / pivots[k]
+        for j in range(outcomes):
+            matrix[k, j] *= scale
+        for i in range(outcomes):
+            if i != k:
+                factor, matrix[i, k] = matrix[i, k], filled(0.0)
+                for j in range(outcomes):
+                    matrix[i, j] -= factor * matrix[k, j]
+
+
+@lane_inlined
+def _dot(first: np.ndarray, second: np.ndarray) -> Lanes:
+    product = filled(0.0)
+    for i in range(len(first)):
+        product += first[i] * second[i]
+    return product
+
+
+@lane_routine
+def carry(block: Block, space: Space) -> Lanes:
+    """Shift, stretch and tilt ``ell``, and update what :func:`mix` made of it.
+
+    Returns the tilt's part of the log Jacobian, which is NaN if no tilt was found.
+    """
+    cell, rows, inverse = as_lanes(space.by_cell), as_lanes(space.by_outcome), as_lanes(space.matrix)
+    before, after, target, gap, step = rows[0], rows[1], rows[2], rows[3], rows[4]
+    ell, lever, reach = block.ell, cell[_LEVER], filled(0.0)
+    groups, outcomes = ell.shape
     for r in range(groups):
+        reach = maximum(reach, block.weights[r])
         for c in range(outcomes):
-            for u in range(LANES):
-                lever[r, c, u] *= stretch[r, c, u]
-                ell[r, c, u] = shift[r, c, u] + stretch[r, c, u] * ell[r, c, u]
+            lever[r, c] = 0.5 * block.weights[r] * (1.0 + 1.0 / cell[_STRETCH, r, c])
+    _invert_response(block, lever, inverse, before)
+    for c in range(outcomes):
+        target[c] = block.theta[c]
+        for r in range(groups):
+            lever[r, c] *= cell[_STRETCH, r, c]
+            ell[r, c] = cell[_SHIFT, r, c] + cell[_STRETCH, r, c] * ell[r, c]
 
     for _ in range(_MAX_NEWTON_STEPS):
-        mix(ell, drop, shares, rates, theta)
-        response(rates, shares, lever, softness, matrix)
-        invert(matrix, after)
+        mix(block)
+        _invert_response(block, lever, inverse, after)
+        size = log_jacobian = filled(0.0)
         for c in range(outcomes):
-            for u in range(LANES):
-                gap[c, u] = target[c, u] - theta[c, u]
-        _times(matrix, gap, step)
-        size[:] = 0.0
+            gap[c] = target[c] - block.theta[c]
         for c in range(outcomes):
-            for u in range(LANES):
-                size[u] += reach[u] * abs(step[c, u])
-        unsettled = 0
-        for u in range(LANES):
-            unsettled += not size[u] < _TOLERANCE
-        if unsettled == 0:
+            step[c] = _dot(inverse[c], gap)
+            size += reach * absolute(step[c])
+        if total(where(size < _TOLERANCE, 0.0, 1.0)) == 0:
             for c in range(outcomes):
-                for u in range(LANES):
-                    log_jacobian[u] += log(before[c, u] / after[c, u])
-            return True
+                log_jacobian += log(before[c] / after[c])
+            return log_jacobian
+        share = minimum(3.0 / size, 1.0)
         for c in range(outcomes):
-            for u in range(LANES):
-                step[c, u] *= min(1.0, 3.0 / size[u])
-                target[c, u] -= softness[c, u] * step[c, u]
+            tilt = share * step[c]
+            target[c] -= block.softness[c] * tilt
             for r in range(groups):
-                for u in range(LANES):
-                    ell[r, c, u] += lever[r, c, u] * step[c, u]
-    return False
+                ell[r, c] += lever[r, c] * tilt
+    return filled(np.nan)
 
 
-@kernel
-def scores(
-    ell: np.ndarray,
-    drop: np.ndarray,
-    rates: np.ndarray,
-    theta: np.ndarray,
-    prior: np.ndarray,
-    shares: np.ndarray,
-    counts: np.ndarray,
-    weights: np.ndarray,
-    softness: np.ndarray,
-    score: np.ndarray,
-    log_density: np.ndarray,
-) -> None:
-    """Add each lane's log density to ``log_density``, and fill ``score`` with its derivative in log alpha.
+@lane_routine
+def scores(block: Block, space: Space, score: np.ndarray) -> Lanes:
+    """Return the log density, and fill ``score`` with its derivative in log alpha.
 
     The derivative follows the unit as :func:`carry` would move it, and includes that map's Jacobian.
-    ``prior`` holds alpha, the shape of exp(ell), its log-gamma and digamma, and its drift's centre and pull.
     """
-    groups, outcomes, _ = ell.shape
-    alpha, shape, lgamma, digamma, centre, pull = prior[0], prior[1], prior[2], prior[3], prior[4], prior[5]
-    inverse, force, own = np.empty((outcomes, outcomes, LANES)), np.empty_like(ell), np.empty_like(ell)
-    slope, push, net, mean = np.empty_like(theta), np.empty_like(theta), np.zeros_like(theta), np.empty(LANES)
-    for r in range(groups):
-        for c in range(outcomes):
-            for u in range(LANES):
-                own[r, c, u] = weights[r, u]
-    response(rates, shares, own, softness, inverse)
-    invert(inverse, push)
+    cell, rows, inverse = as_lanes(space.by_cell), as_lanes(space.by_outcome), as_lanes(space.matrix)
+    slope, push, net, own, force = rows[0], rows[1], rows[2], cell[_LEVER], cell[_FORCE]
+    ell, rates, shares, weights = block.ell, block.rates, block.shares, block.weights
+    (groups, outcomes), log_density = ell.shape, filled(0.0)
     for c in range(outcomes):
-        for u in range(LANES):
-            slope[c, u] = counts[c, u] / theta[c, u]
-            log_density[u] += counts[c, u] * log(theta[c, u])
+        slope[c], net[c] = block.counts[c] / block.theta[c], filled(0.0)
+        log_density += block.counts[c] * log(block.theta[c])
+        for r in range(groups):
+            own[r, c] = weights[r]
+    _invert_response(block, own, inverse, push)
 
     # force: the gradient in ell of the log likelihood less log det(response). own: how much of a cell's own
     # motion the tilt takes back.
     for r in range(groups):
-        _times(inverse, rates[r], push)
-        mean[:] = 0.0
         for c in range(outcomes):
-            for u in range(LANES):
-                own[r, c, u] *= shares[r, u] * rates[r, c, u] * (inverse[c, c, u] - push[c, u])
-            for u in range(LANES):
-                push[c, u] = slope[c, u] - weights[r, u] * (inverse[c, c, u] - 2.0 * push[c, u])
-                mean[u] += rates[r, c, u] * push[c, u]
+            shared = _dot(inverse[c], rates[r])
+            own[r, c] *= shares[r] * rates[r, c] * (inverse[c, c] - shared)
+            push[c] = slope[c] - weights[r] * (inverse[c, c] - 2.0 * shared)
+        mean = _dot(rates[r], push)
         for c in range(outcomes):
-            for u in range(LANES):
-                gamma = exp(ell[r, c, u])
-                log_density[u] += shape[r, c, u] * ell[r, c, u] - gamma - lgamma[r, c, u]
-                score[r, c, u] = shape[r, c, u] - gamma  # for now, the prior's force
-            for u in range(LANES):
-                force[r, c, u] = shares[r, u] * rates[r, c, u] * (push[c, u] - mean[u])
-                net[c, u] += weights[r, u] * (force[r, c, u] + score[r, c, u])
-    _times(inverse, net, push)
+            gamma = exp(ell[r, c])
+            log_density += cell[_SHAPE, r, c] * ell[r, c] - gamma - cell[_LGAMMA, r, c]
+            score[r, c] = cell[_SHAPE, r, c] - gamma  # for now, the prior's force
+            force[r, c] = shares[r] * rates[r, c] * (push[c] - mean)
+            net[c] += weights[r] * (force[r, c] + score[r, c])
+    for c in range(outcomes):
+        push[c] = _dot(inverse[c], net)
     for r in range(groups):
-        mean[:] = 0.0
+        mean = _dot(rates[r], push)
         for c in range(outcomes):
-            for u in range(LANES):
-                mean[u] += rates[r, c, u] * push[c, u]
-        for c in range(outcomes):
-            for u in range(LANES):
-                force[r, c, u] -= shares[r, u] * rates[r, c, u] * (push[c, u] - mean[u])
-            for u in range(LANES):
-                velocity = 1.0 - pull[r, c, u] * (ell[r, c, u] - centre[r, c, u])
-                carried = velocity * (force[r, c, u] + score[r, c, u]) - pull[r, c, u] * (1.0 - own[r, c, u])
-                direct = ell[r, c, u] - digamma[r, c, u] + carried / shape[r, c, u]
-                score[r, c, u] = alpha[r, c, u] * direct + drop[r, c, u] * force[r, c, u]
+            left, pull = force[r, c] - shares[r] * rates[r, c] * (push[c] - mean), cell[_PULL, r, c]
+            velocity = 1.0 - pull * (ell[r, c] - cell[_CENTRE, r, c])
+            carried = velocity * (left + score[r, c]) - pull * (1.0 - own[r, c])
+            direct = ell[r, c] - cell[_DIGAMMA, r, c] + carried / cell[_SHAPE, r, c]
+            score[r, c] = cell[ALPHA, r, c] * direct + block.drop[r, c] * left
+    return log_density
