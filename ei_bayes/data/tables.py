@@ -197,7 +197,7 @@ def _from_stata(path: Path, request: _Request) -> pd.DataFrame:
 
 def _from_spreadsheet(path: Path, request: _Request, sheet: str | int | None) -> pd.DataFrame:
     calamine = require("python_calamine", "excel")
-    if path.suffix.lower() != ".xls":
+    if path.suffix.lower() != ".xls" and zipfile.is_zipfile(path):  # one with a password is no zip file
         _check_workbook(path, request)
     try:
         with calamine.CalamineWorkbook.from_path(path) as book:

@@ -12,7 +12,7 @@ from ei_bayes.data.labels import Labels, label
 from ei_bayes.errors import InputError
 from ei_bayes.plots import style
 from ei_bayes.plots.tables import mark_unconverged, table_of
-from ei_bayes.results.methods import counts_of, data_of
+from ei_bayes.results.methods import data_of
 from ei_bayes.results.rates import Fit, rates
 from ei_bayes.results.summaries import summary
 from ei_bayes.results.voting import support_draws
@@ -72,12 +72,11 @@ def unit_estimates(
     cell = (label("group", group, data.groups), label("outcome", outcome, data.outcomes))
     table = summary(result, ci_prob, "unit").xs(cell, level=["group", "outcome"])
     column = data.groups.index(cell[0])
-    by_group, _ = counts_of(result)
-    x = by_group[:, column] / by_group.sum(axis=1)
+    x = data.group_shares[:, column]
     ax = style.axes(ax, 6.4, 4.2)
     many = len(x) > style.MAX_VECTOR_MARKS
     ax.vlines(x, table["lower"], table["upper"], colors=style.LIGHT, linewidth=0.8, rasterized=many, zorder=1)
-    style.dots(ax, x, table["mean"].to_numpy(), by_group[:, column])
+    style.dots(ax, x, table["mean"].to_numpy(), data.group_counts[:, column])
     ax.axhline(summary(result).loc[cell, "mean"], color=style.RED, linewidth=1.2, label="All units")
     ax.legend(loc="best" if len(x) < 500 else "lower right", fontsize="small")
     ax.set(
