@@ -9,9 +9,10 @@ import pytensor.tensor as pt
 
 from ei_bayes.data.design import code_covariates
 from ei_bayes.data.margins import Margins
-from ei_bayes.errors import InputError, unknown
+from ei_bayes.errors import InputError, check_choice
 from ei_bayes.models.family import Draw, Family, declare
 from ei_bayes.models.priors import merge_priors
+from ei_bayes.models.rosen_likelihood import marginal_log_likelihood
 
 PRIORS: dict[str, dict[str, Any]] = {
     "gamma": {"kind": "gamma", "shape": 4.0, "rate": 2.0, "slope_sd": 1.0},
@@ -39,9 +40,8 @@ def rosen(data: Margins, priors: Mapping[str, Any] | None = None) -> pm.Model:
     concentration is Gamma(``concentration_shape``, ``concentration_rate``). Slopes on the standardised
     covariates are Normal(0, ``slope_sd``), and zero for the last outcome.
     """
-    kind = (priors or {}).get("kind", "gamma")
-    if kind not in PRIORS:
-        raise unknown("kind of prior", kind, PRIORS)
+    kind = priors.get("kind", "gamma") if isinstance(priors, Mapping) else "gamma"
+    check_choice("kind of prior", kind, PRIORS)
     prior = merge_priors(PRIORS[kind], priors)
     coding = code_covariates(data.covariates)
     family = Rosen(data, prior, {"coding": coding})
@@ -81,6 +81,8 @@ def binomial_beta(data: Margins, priors: Mapping[str, Any] | None = None) -> pm.
 
 
 class Rosen(Family):
+    """A fresh unit draws its rates from the Dirichlet, and its counts from one multinomial of their mix."""
+
     name = "rosen"
 
     def unit_alpha(self, draws: Draw, units: int | slice) -> np.ndarray:
@@ -92,8 +94,6 @@ class Rosen(Family):
         return alpha * np.exp(np.concatenate([shift, np.zeros_like(shift[..., :1])], axis=-1))
 
     def log_likelihood(self, draws: Draw, rng: np.random.Generator) -> np.ndarray:
-        from ei_bayes.models.rosen_likelihood import marginal_log_likelihood  # needs numba
-
         return marginal_log_likelihood(self.data, lambda unit: self.unit_alpha(draws, unit), rng)
 
     def new_rates(self, draw: Draw, rng: np.random.Generator) -> np.ndarray:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from numbers import Real
 from typing import Any
 
-from ei_bayes.errors import InputError, unknown
+from ei_bayes.errors import InputError, check_choice
 
 
 def merge_priors(
@@ -15,10 +15,11 @@ def merge_priors(
 
     A setting whose default is a number must be a finite number, and positive unless it is in ``signed``.
     """
+    if not isinstance(priors, Mapping | None):
+        raise InputError(f"priors must be a dict of settings by name; got {type(priors).__name__}.")
     merged = dict(defaults)
     for key, value in (priors or {}).items():
-        if key not in defaults:
-            raise unknown("prior", key, defaults)
+        check_choice("prior", key, defaults)
         if isinstance(defaults[key], Real):
             if not isinstance(value, Real) or not math.isfinite(value) or (value <= 0 and key not in signed):
                 kind = "finite" if key in signed else "positive"

@@ -3,7 +3,7 @@
 import tempfile
 from abc import abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import nutpie
 import pymc as pm
 import xarray as xr
 
+from ei_bayes.errors import InputError, check_choice
 from ei_bayes.models.family import Family
 from ei_bayes.sampling.chain import chain_for
 from ei_bayes.sampling.compiling import compile_model
@@ -22,6 +23,8 @@ _DRAWS_READ_AT_ONCE = 100
 # nutpie's names for its statistics, and the names that ArviZ looks for.
 _STATS = {"logp": "lp", "depth": "tree_depth", "mean_tree_accept": "acceptance_rate"}
 _STATS |= {name: name for name in ("diverging", "energy", "step_size", "n_steps", *_STATS.values())}
+# nutpie's names for the options that PyMC's NUTS has too, and PyMC's names.
+_PYMC_OPTIONS = {"target_accept": "target_accept", "maxdepth": "max_treedepth"}
 
 
 class TraceEngine(Engine):
@@ -33,7 +36,7 @@ class TraceEngine(Engine):
 
     name = "nuts"
     max_draws = 8_000
-    stats = tuple(set(_STATS.values()))
+    stats = tuple(_STATS.values())
 
     def __init__(self, model: pm.Model, family: Family | None, run: Run, options: dict[str, Any]) -> None:
         self.model, self.family, self.run = model, family, run
@@ -44,11 +47,12 @@ class TraceEngine(Engine):
         self.interrupted = False
         self.variables = [var.name for var in model.unobserved_RVs]
         dims = model.named_vars_to_dims
-        self.dropped = {name for name in self.variables if family and "unit" in dims.get(name, ())}
+        by_unit = {name for name in self.variables if family and "unit" in dims.get(name, ())}
+        self.dropped = by_unit - {"unit_rate"}  # which the tally reduces
 
     @abstractmethod
-    def trace(self, draws: int) -> Any:
-        """A context manager that gives the library's result."""
+    def trace(self, draws: int) -> AbstractContextManager[xr.DataTree]:
+        """Run the library from the start, and give its result."""
 
     def extend(self, draws: int) -> None:
         run = self.run
@@ -74,7 +78,7 @@ class TraceEngine(Engine):
             }
             for row in range(part.stop - first):
                 draw = {name: values[row] for name, values in block.items()}
-                kept = {name: draw[name] for name in draw if name not in self.dropped or name == "unit_rate"}
+                kept = {name: draw[name] for name in draw if name not in self.dropped}
                 yield kept | (self.family.complete(draw, self.generators[chain]) if self.family else {})
 
 
@@ -106,20 +110,23 @@ class NutpieEngine(TraceEngine):
 
         with tempfile.TemporaryDirectory(prefix="ei-bayes-") as folder:
             large = 8 * total * compiled.n_expanded > _BYTES_IN_MEMORY
-            sampler = nutpie.sample(
-                compiled,
-                draws=draws,
-                tune=self.tune,
-                chains=run.chains,
-                cores=run.cores,
-                seed=run.seed,
-                save_warmup=False,
-                progress_bar=False,
-                progress_callback=note_progress,
-                blocking=False,
-                zarr_store=nutpie.zarr_store.LocalStore(folder) if large else None,
-                **self.options,
-            )
+            try:
+                sampler = nutpie.sample(
+                    compiled,
+                    draws=draws,
+                    tune=self.tune,
+                    chains=run.chains,
+                    cores=run.cores,
+                    seed=run.seed,
+                    save_warmup=False,
+                    progress_bar=False,
+                    progress_callback=note_progress,
+                    blocking=False,
+                    zarr_store=nutpie.zarr_store.LocalStore(folder) if large else None,
+                    **self.options,
+                )
+            except AttributeError as error:  # its answer to an option that it does not know
+                raise InputError(f"nutpie refused the options {self.options}: {error}.") from error
             result = None
             try:
                 while result is None:
@@ -138,26 +145,33 @@ class CompoundEngine(TraceEngine):
     name = "compound"
     max_draws = 4_000
 
+    def __init__(self, model: pm.Model, family: Family | None, run: Run, options: dict[str, Any]) -> None:
+        super().__init__(model, family, run, options)
+        shared = _PYMC_OPTIONS if model.continuous_value_vars else {}
+        for key in options:
+            check_choice("nuts option for a model with integer latents:", key, [*shared, "tune"])
+        self.options = {shared[key]: value for key, value in self.options.items() if key in shared}
+        chain_type = chain_for(family) if family else None
+        self.discrete = [model[name] for name in chain_type.discrete] if chain_type else []
+
     @contextmanager
     def trace(self, draws: int) -> Iterator[xr.DataTree]:
         run = self.run
         run.begin(COMPILING, run.chains * (self.tune + draws))
-        chain_type = chain_for(self.family) if self.family else None
-        steps = []
-        if chain_type is not None and chain_type.discrete:
-            steps.append(DiscreteStep([self.model[name] for name in chain_type.discrete], model=self.model))
-        result = pm.sample(
-            draws,
-            tune=self.tune,
-            chains=run.chains,
-            cores=run.cores,
-            random_seed=run.seed,
-            step=steps or None,
-            model=self.model,
-            quiet=True,
-            compute_convergence_checks=False,
-            callback=lambda trace, draw: run.advance_bar(1),
-        )
+        with GRAPH_LOCK:
+            result = pm.sample(
+                draws,
+                tune=self.tune,
+                chains=run.chains,
+                cores=run.cores,
+                random_seed=run.seed,
+                step=DiscreteStep(self.discrete, model=self.model) if self.discrete else None,
+                model=self.model,
+                quiet=True,
+                compute_convergence_checks=False,
+                callback=lambda trace, draw: run.advance_bar(1),
+                **({"nuts": self.options} if self.options else {}),
+            )
         sizes = result["posterior"].sizes
         self.interrupted = sizes["chain"] * sizes["draw"] < run.chains * draws
         yield result

@@ -98,9 +98,9 @@ def test_sampling_goes_on_until_converged_and_warns_at_the_budget(monkeypatch):
     record = ei.record_of(ei.fit(DATA, "rosen", **QUIET))
     assert record["convergence"]["converged"] and record["draws"] > 20
     with pytest.warns(ei.ConvergenceWarning, match="Raise max_draws"):
-        idata = ei.fit(DATA, "rosen", max_draws=40, **QUIET)
-    assert idata["posterior"].sizes["draw"] == 40
-    assert not ei.summary(idata)["converged"].any()
+        fit = ei.fit(DATA, "rosen", max_draws=40, **QUIET)
+    assert fit["posterior"].sizes["draw"] == 40
+    assert not ei.summary(fit)["converged"].any()
 
 
 @short
@@ -115,10 +115,10 @@ def test_an_interrupt_keeps_the_draws_so_far(monkeypatch, request):
         return advance(chain)
 
     monkeypatch.setattr(RosenChain, "advance", interrupting)
-    idata = ei.fit(DATA, "rosen", draws=100_000, **QUIET)
-    assert ei.record_of(idata)["interrupted"]
-    assert idata["posterior"].sizes["chain"] == 4 and 30 <= idata["posterior"].sizes["draw"] < 100_000
-    assert np.isfinite(ei.summary(idata)["mean"]).all()
+    fit = ei.fit(DATA, "rosen", draws=100_000, **QUIET)
+    assert ei.record_of(fit)["interrupted"]
+    assert fit["posterior"].sizes["chain"] == 4 and 30 <= fit["posterior"].sizes["draw"] < 100_000
+    assert np.isfinite(ei.summary(fit)["mean"]).all()
 
 
 @short
@@ -133,10 +133,10 @@ def test_an_interrupt_keeps_the_nuts_draws_so_far(monkeypatch, in_memory):
 
     monkeypatch.setattr(Run, "advance_bar", interrupting)
     monkeypatch.setattr(nuts, "_BYTES_IN_MEMORY", 2**40 * in_memory)
-    idata = ei.fit(DATA, "rosen", sampler="nuts", draws=30_000, tune=50, cores=1, **QUIET)
-    assert ei.record_of(idata)["interrupted"]
-    assert 0 < idata["posterior"].sizes["draw"] < 30_000
-    assert np.isfinite(idata["posterior"]["alpha"]).all() and (idata["posterior"]["alpha"] > 0).all()
+    fit = ei.fit(DATA, "rosen", sampler="nuts", draws=30_000, tune=50, cores=1, **QUIET)
+    assert ei.record_of(fit)["interrupted"]
+    assert 0 < fit["posterior"].sizes["draw"] < 30_000
+    assert np.isfinite(fit["posterior"]["alpha"]).all() and (fit["posterior"]["alpha"] > 0).all()
 
 
 @short
@@ -163,9 +163,9 @@ def with_potential():
 @short
 def test_an_addition_to_the_density_is_obeyed_or_refused(fitted):
     assert fitted["posterior"]["rate"][..., 0, 0].mean() < 0.8
-    idata = ei.sample(with_potential(), draws=100, **QUIET)
-    assert ei.record_of(idata)["sampler"] == "nuts" and ei.record_of(idata)["modified"]
-    assert idata["posterior"]["rate"][..., 0, 0].mean() == pytest.approx(0.9, abs=0.03)
+    fit = ei.sample(with_potential(), draws=100, **QUIET)
+    assert ei.record_of(fit)["sampler"] == "nuts" and ei.record_of(fit)["modified"]
+    assert fit["posterior"]["rate"][..., 0, 0].mean() == pytest.approx(0.9, abs=0.03)
     with pytest.raises(ei.InputError, match="would ignore"):
         ei.sample(with_potential(), sampler="own", **QUIET)
     with pytest.raises(ei.InputError, match="would ignore"):
@@ -176,10 +176,10 @@ def test_an_addition_to_the_density_is_obeyed_or_refused(fitted):
 def test_an_added_deterministic_is_computed_by_the_fast_sampler():
     with ei.models.rosen(DATA) as model:
         pm.Deterministic("gap", model["rate"][0] - model["rate"][1], dims="outcome")
-    idata = ei.sample(model, draws=20, **QUIET)
-    rate = idata["posterior"]["rate"].values
-    assert ei.record_of(idata)["sampler"] == "gibbs"
-    np.testing.assert_allclose(idata["posterior"]["gap"], rate[:, :, 0] - rate[:, :, 1], atol=1e-12)
+    fit = ei.sample(model, draws=20, **QUIET)
+    rate = fit["posterior"]["rate"].values
+    assert ei.record_of(fit)["sampler"] == "gibbs"
+    np.testing.assert_allclose(fit["posterior"]["gap"], rate[:, :, 0] - rate[:, :, 1], atol=1e-12)
 
 
 def test_swapped_data_is_refused():
@@ -204,11 +204,38 @@ def test_a_model_without_margins_can_be_sampled_and_saved(tmp_path):
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("mu", 0, 1), 1, observed=[1.0, 2.0, 3.0])
     ei.save(ei.sample(model, **QUIET), tmp_path / "fit.nc")
-    idata = ei.load(tmp_path / "fit.nc")
-    assert idata["posterior"]["mu"].mean() == pytest.approx(1.5, abs=4 * 0.5 / 20)
-    np.testing.assert_array_equal(idata["observed_data"]["y"], [1, 2, 3])
+    fit = ei.load(tmp_path / "fit.nc")
+    assert fit["posterior"]["mu"].mean() == pytest.approx(1.5, abs=4 * 0.5 / 20)
+    np.testing.assert_array_equal(fit["observed_data"]["y"], [1, 2, 3])
     with pytest.raises(ei.InputError, match="no margins"):
-        ei.summary(idata)
+        ei.summary(fit)
+
+
+def mixture():
+    with pm.Model() as model:
+        pm.Normal("x", pm.Bernoulli("side", 0.5), 1)
+    return model
+
+
+@short
+def test_nuts_options_reach_the_sampler_of_a_model_with_integer_latents():
+    options = {"target_accept": 0.995, "maxdepth": 2}
+    fit = ei.sample(mixture(), draws=200, chains=1, nuts=options, **QUIET)
+    assert ei.record_of(fit)["sampler"] == "compound"
+    assert fit["sample_stats"]["tree_depth"].max() == 2
+    assert fit["sample_stats"]["acceptance_rate"].mean() > 0.97
+
+
+def test_nuts_options_that_a_sampler_lacks_are_refused():
+    with pytest.raises(ei.InputError, match="integer latents: 'adaptation'"):
+        ei.sample(mixture(), nuts={"adaptation": "low_rank"}, **QUIET)
+    with pytest.raises(ei.InputError, match="target_acept"):
+        ei.fit(DATA, "rosen", nuts={"target_acept": 0.9}, **QUIET)
+
+
+def test_divergences_are_not_blamed_on_too_few_draws():
+    with pytest.warns(ei.ConvergenceWarning, match="smaller steps"):
+        ei.fit(DATA, "rosen", draws=50, tune=50, nuts={"max_energy_error": 1e-4}, **QUIET)
 
 
 @short
@@ -224,6 +251,10 @@ def test_progress_is_one_bar_that_says_it_is_compiling(capsys):
         ({"model": "rozen"}, "Did you mean 'rosen'"),
         ({"model": "rosen", "drawz": 5}, "Did you mean 'draws'"),
         ({"model": "rosen", "draws": 0}, "draws must be"),
+        ({"model": "rosen", "chains": None}, "chains must be"),
+        ({"model": None}, "Unknown model"),
+        ({"model": "rosen", "priors": 3}, "priors must be a dict"),
+        ({"priors": [("weight", 1)]}, "priors must be a dict"),
         ({"model": "rosen", "random_seed": -1}, "random_seed must be"),
         ({"model": "rosen", "sampler": "hmc"}, "Unknown sampler"),
     ],
