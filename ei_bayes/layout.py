@@ -1,6 +1,7 @@
 """The layout of a result: its record, and the margins inside it. docs/format.md describes it for users."""
 
 import json
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from importlib.metadata import version
 from typing import Any
@@ -56,6 +57,23 @@ def data_groups(data: Margins) -> dict[str, xr.Dataset]:
         "observed_data": xr.Dataset(observed, {dim: coords[dim] for dim in ("unit", "outcome")}),
         "constant_data": xr.Dataset(constant, {dim: coords[dim] for dim in ("unit", "group")}),
     }
+
+
+def labelled(
+    arrays: Mapping[str, np.ndarray],
+    dims: Mapping[str, Sequence[str | None]],
+    coords: Mapping[str, Any],
+    leading: tuple[str, ...] = (),
+) -> xr.Dataset:
+    """A model's variables as a group. Axes that lack a name or labels get those that PyMC would give."""
+    variables = {}
+    for name, array in arrays.items():
+        own = dims.get(name) or (None,) * (array.ndim - len(leading))
+        variables[name] = ((*leading, *(dim or f"{name}_dim_{i}" for i, dim in enumerate(own))), array)
+    group = xr.Dataset(variables)
+    return group.assign_coords(
+        {dim: list(coords.get(str(dim)) or range(n)) for dim, n in group.sizes.items()}
+    )
 
 
 def margins_of(fit: xr.DataTree) -> Margins:

@@ -1,6 +1,6 @@
 """The default model: rates across units, a calibrated gap to the rates within them, and tables that fit."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from types import ModuleType
 from typing import Any, ClassVar
@@ -14,7 +14,7 @@ from ei_bayes.data.design import code_covariates
 from ei_bayes.data.margins import Margins
 from ei_bayes.errors import InputError, unknown
 from ei_bayes.models import bias, knowledge
-from ei_bayes.models.family import Draw, Family, declare
+from ei_bayes.models.family import Draw, Family, declare, each_draw
 from ei_bayes.models.kernel_op import KernelOp
 from ei_bayes.models.outcome_pmf import draw_counts, log_pmf, total_log_pmf
 from ei_bayes.models.priors import merge_priors
@@ -65,8 +65,7 @@ def calibrated(
     priors
         Settings merged over ``PRIORS``. models/calibrated.md describes them.
     aggregation_bias
-        ``"empirical"``, ``"none"``, or your own, such as ``{"kappa": 0.9, "kappa_sd": 0.1, "delta_sd":
-        0.2}``.
+        ``"empirical"``, ``"none"``, or your own, such as ``{"kappa": 0.9, "delta_sd": 0.2}``.
     poll
         Numbers of respondents, with a row per group and a column per outcome. Groups may be left out. So may
         outcomes, such as not voting in an exit poll: the poll then speaks only of shares among the rest.
@@ -154,10 +153,6 @@ def _logp(counts: Any, *parameters: Any) -> Any:
 def _random(*parameters: np.ndarray, rng: np.random.Generator, size: Any) -> np.ndarray:
     rates, dispersion, pattern, order, people = parameters
     return draw_counts(rates[pattern], float(dispersion), order, people, rng)
-
-
-def _each(draws: Draw) -> Iterator[Draw]:
-    return (dict(zip(draws, values, strict=True)) for values in zip(*draws.values(), strict=True))
 
 
 class Calibrated(Family):
@@ -267,7 +262,7 @@ class Calibrated(Family):
                 self._tables.draw_overall(
                     self.within_weights(self.rates(draw), kappa, 0), float(draw["dispersion"]), rng
                 )
-                for draw in _each(draws)
+                for draw in each_draw(draws)
             ]
         )
 
@@ -279,7 +274,7 @@ class Calibrated(Family):
             np.array(self.data.outcome_counts),
         )
         return np.array(
-            [log_pmf(self.rates(draw), float(draw["dispersion"]), *margins)[0] for draw in _each(draws)]
+            [log_pmf(self.rates(draw), float(draw["dispersion"]), *margins)[0] for draw in each_draw(draws)]
         )
 
     def new_counts(self, draw: Draw, rng: np.random.Generator) -> np.ndarray:

@@ -6,7 +6,7 @@ integrated out, the marginal likelihood, how to simulate new units) it says in a
 """
 
 import importlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -23,6 +23,11 @@ if TYPE_CHECKING:
 type Draw = Mapping[str, np.ndarray]
 
 BUILT_IN = ("calibrated", "king", "rosen", "greiner_quinn", "softmax")
+
+
+def each_draw(draws: Draw) -> Iterator[Draw]:
+    """The single draws in arrays that share a leading axis of draws."""
+    return (dict(zip(draws, values, strict=True)) for values in zip(*draws.values(), strict=True))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Prior and posterior predictive draws, and rates in new units."""
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,20 +8,20 @@ import xarray as xr
 
 from ei_bayes.data.areas import rates_of
 from ei_bayes.data.margins import Margins
-from ei_bayes.errors import InputError, check_choice, check_ci_prob, check_count, first_few
-from ei_bayes.layout import data_groups, margins_of
-from ei_bayes.models.family import Draw, declaration_of
+from ei_bayes.errors import InputError, check_ci_prob, check_count, first_few, unknown
+from ei_bayes.layout import data_groups, labelled, margins_of
+from ei_bayes.models.family import declaration_of, each_draw
 from ei_bayes.results.draws import family_of, generator, per_draw, select_draws, stacked
 
 if TYPE_CHECKING:
     import pymc as pm
 
-type Seed = int | np.random.Generator | None
-
 _VALUES_AT_ONCE = 10_000_000
 
 
-def sample_prior_predictive(model: "pm.Model", draws: int = 500, *, random_seed: Seed = None) -> xr.DataTree:
+def sample_prior_predictive(
+    model: "pm.Model", draws: int = 500, *, random_seed: int | np.random.Generator | None = None
+) -> xr.DataTree:
     """What a factory's model expects before it has seen the outcomes.
 
     Returns inference data for ``az.plot_ppc_dist(..., group="prior_predictive")``. ``prior`` has the shared
@@ -48,24 +47,16 @@ def sample_prior_predictive(model: "pm.Model", draws: int = 500, *, random_seed:
     ]
     values = pm.draw(shared, draws=max(draws, 2), random_seed=rng, mode="FAST_COMPILE")  # 1 gives no axis
     parameters = {var.name: value[:draws] for var, value in zip(shared, values, strict=True)}
-    counts = _for_each(parameters, lambda draw: family.new_counts(draw, rng))
+    counts = np.array([family.new_counts(draw, rng) for draw in each_draw(parameters)])
     people = data.group_counts[:, :, None]
-    parameters["rate"] = _for_each(
-        parameters, lambda draw: rates_of(data, people * family.new_rates(draw, rng))
-    )
+    rates = [rates_of(data, people * family.new_rates(draw, rng)) for draw in each_draw(parameters)]
+    parameters["rate"] = np.array(rates)
 
-    frame, labels = xr.Dataset(coords={"chain": [0], "draw": np.arange(draws)}), model.coords | data.coords
     dims = dims | {"rate": ("group", "outcome"), "outcome_counts": ("unit", "outcome")}
-
-    def labelled(name: str, array: np.ndarray) -> xr.DataArray:
-        own = [dim or f"{name}_dim_{i}" for i, dim in enumerate(dims.get(name) or [None] * (array.ndim - 1))]
-        axes = zip(own, array.shape[1:], strict=True)
-        return per_draw(array, frame, {dim: list(labels.get(dim) or range(size)) for dim, size in axes})
-
-    groups = {
-        "prior": xr.Dataset({name: labelled(name, array) for name, array in parameters.items()}),
-        "prior_predictive": xr.Dataset({"outcome_counts": labelled("outcome_counts", counts)}),
-    }
+    groups = {}
+    for group, arrays in {"prior": parameters, "prior_predictive": {"outcome_counts": counts}}.items():
+        one_chain = {name: array[None] for name, array in arrays.items()}
+        groups[group] = labelled(one_chain, dims, model.coords | data.coords, ("chain", "draw"))
     return xr.DataTree.from_dict(groups | data_groups(data))
 
 
@@ -74,14 +65,14 @@ def sample_posterior_predictive(
     units: Margins | pd.DataFrame | None = None,
     *,
     draws: int | None = None,
-    random_seed: Seed = None,
+    random_seed: int | np.random.Generator | None = None,
     allow_modified: bool = False,
 ) -> xr.DataTree:
     """Draw ``posterior_predictive["outcome_counts"]`` (chain, draw, unit, outcome).
 
     Each unit gets fresh latent rates. Reusing its fitted ones would reproduce its counts under any model,
-    and check nothing. The draws line up with those of the log likelihood, as LOO-PIT needs. It takes
-    one outcome at a time: ``az.loo_pit(fit.sel(outcome=...))``.
+    and check nothing. The draws line up with those of the log likelihood, as LOO-PIT needs. That check
+    takes one outcome at a time: ``az.loo_pit(fit.sel(outcome=...))``.
 
     Parameters
     ----------
@@ -96,16 +87,16 @@ def sample_posterior_predictive(
     names, data = (list(fitted.units), fitted) if units is None else _like(fitted, units, need_groups=True)
     family, rng = family_of(fit, data, allow_modified=allow_modified), generator(fit, random_seed)
     posterior = select_draws(fit, draws, len(names), like="log_likelihood" if units is None else None)
-    counts = _for_each(stacked(posterior), lambda draw: family.new_counts(draw, rng)[: len(names)])
+    counts = np.array([family.new_counts(draw, rng)[: len(names)] for draw in each_draw(stacked(posterior))])
     labels = {"unit": names, "outcome": list(data.outcomes)}
     group = xr.Dataset({"outcome_counts": per_draw(counts, posterior, labels)})
     if units is None:
         fit["posterior_predictive"] = group
         return fit
-    groups = {"constant_data": data_groups(data)["constant_data"].isel(unit=slice(len(names)))}
+    constant = data_groups(data)["constant_data"].isel(unit=slice(len(names)))
+    groups = {"constant_data": constant.assign_coords(unit=names)}
     if isinstance(units, Margins):
         groups["observed_data"] = data_groups(units)["observed_data"].sel(outcome=labels["outcome"])
-    groups["constant_data"] = groups["constant_data"].assign_coords(unit=names)
     return xr.DataTree.from_dict({"posterior_predictive": group, **groups})
 
 
@@ -115,7 +106,7 @@ def predict(
     *,
     ci_prob: float = 0.95,
     draws: int | None = None,
-    random_seed: Seed = None,
+    random_seed: int | np.random.Generator | None = None,
     allow_modified: bool = False,
 ) -> pd.DataFrame:
     """The rates to expect in new units, given their covariates and not their outcomes.
@@ -143,7 +134,9 @@ def predict(
         stop = min(start + width, len(names))
         part = data.select((position >= start) & (position < stop) | (position >= len(names)))
         family = family_of(fit, part, allow_modified=allow_modified)
-        rates = _for_each(parameters, lambda draw: family.new_rates(draw, rng)[: stop - start].ravel())
+        rates = np.array(
+            [family.new_rates(draw, rng)[: stop - start].ravel() for draw in each_draw(parameters)]
+        )
         limits = np.quantile(rates, [(1 - ci_prob) / 2, (1 + ci_prob) / 2], axis=0)
         return np.column_stack([rates.mean(axis=0), rates.std(axis=0), *limits])
 
@@ -152,11 +145,6 @@ def predict(
     )
     table = np.vstack([summarise(start) for start in range(0, len(names), width)])
     return pd.DataFrame(table, index, ["mean", "sd", "lower", "upper"])
-
-
-def _for_each(draws: Draw, simulate: Callable[[Draw], np.ndarray]) -> np.ndarray:
-    rows = zip(*draws.values(), strict=True)
-    return np.array([simulate(dict(zip(draws, values, strict=True))) for values in rows])
 
 
 def _like(fitted: Margins, units: Margins | pd.DataFrame, *, need_groups: bool) -> tuple[list[str], Margins]:
@@ -187,8 +175,8 @@ def _like(fitted: Margins, units: Margins | pd.DataFrame, *, need_groups: bool) 
     if fitted.region is not None:
         if region is None:
             raise InputError("The fit has regions, so the new units need a column named 'region'.")
-        for name in dict.fromkeys(region):
-            check_choice("region", name, fitted.regions)
+        if unseen := sorted(set(region) - set(fitted.regions)):
+            raise unknown("region", unseen[0], fitted.regions)
 
     fillers = max(len(fitted.regions), 1)
     people = np.vstack([people, np.ones((fillers, people.shape[1]))])
