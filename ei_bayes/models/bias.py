@@ -31,7 +31,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from ei_bayes.data.margins import Margins
-from ei_bayes.errors import InputError, unknown
+from ei_bayes.errors import InputError, check_choice
 
 EMPIRICAL = {
     "kappa": 0.628,
@@ -62,12 +62,10 @@ STEEPNESS = 2.5
 def bias_prior(choice: str | Mapping[str, float]) -> dict[str, float]:
     """The constants of a named prior, or a user's own. What the user leaves out is as in ``"none"``."""
     if not isinstance(choice, Mapping):
-        if not isinstance(choice, str) or choice not in _NAMED:
-            raise unknown("aggregation_bias", choice, _NAMED)
+        check_choice("aggregation_bias", choice, _NAMED)
         return dict(_NAMED[choice])
     for key, value in choice.items():
-        if key not in NONE:
-            raise unknown("aggregation_bias setting", key, NONE)
+        check_choice("aggregation_bias setting", key, NONE)
         low, high = (-1, 1) if "_by_" in key else (0, 1) if key.endswith(("kappa_sd", "spread")) else (0, 5)
         if not isinstance(value, Real) or not low <= float(value) <= high:
             raise InputError(

@@ -85,9 +85,7 @@ def _positions(kind: str, labels: ArrayLike, data: Margins) -> np.ndarray:
 
 
 def _whole(values: ArrayLike, units: ArrayLike) -> np.ndarray:
-    numbers = pd.to_numeric(pd.Series(np.asarray(values, dtype=object)), errors="coerce").to_numpy(
-        dtype=float
-    )
+    numbers = pd.to_numeric(np.asarray(values, dtype=object), errors="coerce").astype(float)
     bad = ~((numbers >= 0) & (numbers < 2**53) & (numbers == np.floor(numbers)))
     if bad.any():
         where = first_few(pd.unique(np.asarray(units, dtype=object)[bad]))

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from ei_bayes.data.margins import Margins
-from ei_bayes.errors import InputError, first_few, unknown
+from ei_bayes.errors import InputError, check_choice, first_few
 from ei_bayes.models.unit_tables import UnitTables, clear_cells, expected_tables
 from ei_bayes.numerics.jit import reordered
 
@@ -24,8 +24,7 @@ type Loyalty = Mapping[str, str | tuple[str, float]]
 
 
 def _label(kind: str, name: object, known: tuple[str, ...]) -> str:
-    if str(name) not in known:
-        raise unknown(kind, name, known)
+    check_choice(kind, str(name), known)
     return str(name)
 
 

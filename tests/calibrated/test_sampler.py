@@ -53,11 +53,8 @@ def test_the_kernel_is_the_declared_models_density(options):
     gaps = []
     for point in (near_the_mode(target, rng) for _ in range(3)):
         values, start = unpack(target, point), {}
-        values["across_rate"][0] = values["across_rate"][0] / 2 + [
-            0,
-            0,
-            0.5,
-        ]  # The declared model ignores it.
+        # The declared model ignores the weight of the empty cell.
+        values["across_rate"][0] = values["across_rate"][0] / 2 + [0, 0, 0.5]
         for rv in model.free_RVs:
             transform, value = model.rvs_to_transforms[rv], values[rv.name]
             start[model.rvs_to_values[rv].name] = (

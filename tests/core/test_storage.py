@@ -26,17 +26,17 @@ def fitted():
 
 
 def test_a_fit_survives_with_any_labels_and_can_be_saved_over(fitted, tmp_path):
-    data, idata = fitted
+    data, fit = fitted
     path = tmp_path / "new folder" / "fit.nc"
-    ei.save(idata, path)
+    ei.save(fit, path)
     ei.save(ei.load(path), path)
     loaded = ei.load(path)
-    xr.testing.assert_identical(loaded, idata)
+    xr.testing.assert_identical(loaded, fit)
     assert ei.margins_of(loaded).hash() == data.hash()
     assert ei.margins_of(loaded).adjustments == data.adjustments
     assert ei.record_of(loaded)["random_seed"] == 2**63 + 1
     for by in (None, "region", "unit"):
-        pd.testing.assert_frame_equal(ei.summary(loaded, by=by), ei.summary(idata, by=by))
+        pd.testing.assert_frame_equal(ei.summary(loaded, by=by), ei.summary(fit, by=by))
 
 
 def test_a_failed_save_leaves_the_old_file(fitted, tmp_path):
@@ -76,17 +76,17 @@ def test_bad_files_get_clear_errors(fitted, tmp_path):
 
 def test_format_version_1_always_loads():
     """The fixture is a default fit of simulated data with regions and covariates. Never rewrite it."""
-    idata = ei.load(Path(__file__).parent.parent / "fixtures" / "format_1.nc")
+    fit = ei.load(Path(__file__).parent.parent / "fixtures" / "format_1.nc")
     expected = pd.read_csv(Path(__file__).parent.parent / "fixtures" / "format_1.csv", index_col=[0, 1])
-    pd.testing.assert_frame_equal(ei.summary(idata)[expected.columns], expected)
-    data = ei.margins_of(idata)
+    pd.testing.assert_frame_equal(ei.summary(fit)[expected.columns], expected)
+    data = ei.margins_of(fit)
     assert data.shape == (12, 2, 3) and list(data.covariates) == ["density", "kind"]
     assert [change.kind for change in data.adjustments] == ["did_not_vote"]
-    assert ei.summary(idata, by="region")["mean"].notna().all()
-    assert len(ei.summary(idata, by="unit")) == 72 and len(ei.verdicts(idata)) == 6
-    assert ei.turnout(idata)["mean"].between(0, 1).all()
-    assert len(ei.kappa_curve(idata, [0.5, 1.0])) == 12
-    stored = idata["log_likelihood"]["outcome_counts"].values.copy()
+    assert ei.summary(fit, by="region")["mean"].notna().all()
+    assert len(ei.summary(fit, by="unit")) == 72 and len(ei.verdicts(fit)) == 6
+    assert ei.turnout(fit)["mean"].between(0, 1).all()
+    assert len(ei.kappa_curve(fit, [0.5, 1.0])) == 12
+    stored = fit["log_likelihood"]["outcome_counts"].values.copy()
     np.testing.assert_allclose(
-        ei.compute_log_likelihood(idata)["log_likelihood"]["outcome_counts"], stored, rtol=1e-6
+        ei.compute_log_likelihood(fit)["log_likelihood"]["outcome_counts"], stored, rtol=1e-6
     )

@@ -55,9 +55,9 @@ def test_awkward_data_converges_and_reproduces_the_margins(make):
     cells = make()
     _, groups, outcomes = cells.shape
     data = ei.Margins(cells.sum(axis=2), cells.sum(axis=1), groups=range(groups), outcomes=range(outcomes))
-    idata = ei.fit(data, "rosen", **QUIET)
-    assert ei.record_of(idata)["convergence"]["converged"]
-    rates = idata["unit_posterior"]["unit_rate_mean"].values
+    fit = ei.fit(data, "rosen", **QUIET)
+    assert ei.record_of(fit)["convergence"]["converged"]
+    rates = fit["unit_posterior"]["unit_rate_mean"].values
     assert (np.isnan(rates).all(axis=2) == (data.group_counts == 0)).all()
     fitted = np.nansum(data.group_shares[:, :, None] * rates, axis=1)
     assert (np.abs(fitted - data.outcome_shares) < 2 / np.sqrt(data.totals)[:, None]).all()

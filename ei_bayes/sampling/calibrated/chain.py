@@ -1,4 +1,8 @@
-"""The no-U-turn sampler (Hoffman and Gelman 2014), with multinomial sampling (Betancourt 2017)."""
+"""The no-U-turn sampler (Hoffman and Gelman 2014), with multinomial sampling (Betancourt 2017).
+
+nutpie would compile the model in every process and for every table shape, which takes far longer than a usual
+fit. These kernels are cached on disk, and use a metric that suits regions.
+"""
 
 import math
 from typing import TYPE_CHECKING, Any, cast

@@ -8,8 +8,7 @@ groups share.
 The data pins down linear combinations of the rates, which on a logit scale are thin, curved ridges. So a rate
 is ``knee * softplus(score + shift)``: linear in its score except within ``knee`` of zero, with the shift that
 makes the group's rates add up to one. That leaves the mean of a group's scores free, and it gets a standard
-normal prior.
-So does the idle score of a cell that must be empty.
+normal prior. So does the idle score of a cell that must be empty.
 """
 
 import math

@@ -29,7 +29,7 @@ class Metric(NamedTuple):
 
 @reordered
 def _multiply(matrix: np.ndarray, vector: np.ndarray, total: np.ndarray, transposed: bool) -> None:
-    """Add the product to ``total``."""
+    """Add the product to the start of ``total``, without a temporary array for each region."""
     for row in range(len(matrix)):
         if transposed:
             for column in range(matrix.shape[1]):

@@ -1,18 +1,19 @@
-"""The likelihood of a poll and of loyalty, through the bias prior's formulas, with its gradient."""
+"""The likelihood of a poll and of loyalty, through the bias prior's formulas, with its gradient.
+
+This restates ``bias.realise`` and ``bias.within_weights`` for the kernels. A test holds the two equal.
+"""
 
 import math
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from ei_bayes.models import bias
+from ei_bayes.models.bias import LEAST_DISPERSION, MOST_DISPERSION, STEEPNESS, Terms
 from ei_bayes.models.knowledge import log_statements
 from ei_bayes.numerics.jit import reordered
 
 if TYPE_CHECKING:
     from ei_bayes.models._calibrated import Calibrated
-
-_LEAST, _MOST, _STEEPNESS = bias.LEAST_DISPERSION, bias.MOST_DISPERSION, bias.STEEPNESS
 
 
 class Poll(NamedTuple):
@@ -20,7 +21,7 @@ class Poll(NamedTuple):
 
     arguments: tuple[np.ndarray, ...]
     allowed: np.ndarray
-    terms: bias.Terms
+    terms: Terms
 
 
 def poll_of(family: "Calibrated") -> Poll | None:
@@ -67,10 +68,10 @@ def add_poll(
         return 0.0, 0.0
     terms, (patterns, _, outcomes) = poll.terms, rates.shape
     shares = terms.group_shares
-    unexplained = (dispersion + _LEAST) / (dispersion + _MOST)
-    kappa = terms.kappa * unexplained**terms.kappa_by_dispersion * math.exp(terms.kappa_sd * scores[0])
+    low, high = dispersion + LEAST_DISPERSION, dispersion + MOST_DISPERSION
+    kappa = terms.kappa * (low / high) ** terms.kappa_by_dispersion * math.exp(terms.kappa_sd * scores[0])
     averages, contingency, d_contingency = _averages(rates, shares)
-    strength, spread = math.tanh(_STEEPNESS * contingency), math.exp(terms.delta_sd_spread * scores[1])
+    strength, spread = math.tanh(STEEPNESS * contingency), math.exp(terms.delta_sd_spread * scores[1])
     across, weights = np.empty(rates.shape), np.empty(rates.shape)
     for p, r, c in np.ndindex(rates.shape):
         across[p, r, c] = math.log((rates[p, r, c] + 1e-12) / averages[p, c])
@@ -94,8 +95,6 @@ def add_poll(
     for k in range(len(scores)):
         value, d_scores[k] = value - scores[k] ** 2 / 2, d_scores[k] - scores[k]
     for p, r, c in np.ndindex(rates.shape):
-        through_strength = d_strength * _STEEPNESS * (1 - strength**2) * d_contingency[r, c]
+        through_strength = d_strength * STEEPNESS * (1 - strength**2) * d_contingency[r, c]
         d_rates[p, r, c] += shares[r] * d_averages[p, c] + through_strength
-    return value, d_log_kappa * terms.kappa_by_dispersion * (
-        1 / (dispersion + _LEAST) - 1 / (dispersion + _MOST)
-    )
+    return value, d_log_kappa * terms.kappa_by_dispersion * (1 / low - 1 / high)
