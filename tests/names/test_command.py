@@ -37,6 +37,12 @@ def test_file_to_file(surnames, places, method):
     assert "Pe" not in run.output + record + Path("out.csv").read_text()
 
 
+def test_other_columns_keep_their_signed_numbers():
+    Path("voters.csv").write_text("last_name,longitude\nSmith,-90.07\n", encoding="utf-8")
+    assert CliRunner().invoke(main, [*BASE, "--census"]).exit_code == 0
+    assert Path("out.csv").read_text(encoding="utf-8").splitlines()[1].startswith("-90.07,")
+
+
 def test_the_census_table_and_kept_names():
     assert CliRunner().invoke(main, [*BASE, "--census", "--keep-names"]).exit_code == 0
     assert (
