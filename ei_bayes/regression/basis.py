@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from ei_bayes.data.design import code_covariates, design_matrix
-from ei_bayes.errors import InputError, check_choice, require
+from ei_bayes.errors import InputError, check_choice, first_few, require
 
 type Basis = str | Sequence[str] | Callable[[pd.DataFrame], ArrayLike]
 type Blocks = dict[str, np.ndarray]
@@ -112,7 +112,13 @@ def _leaves(blocks: Blocks, units: int, random_seed: int | None) -> list[np.ndar
 
 
 def _custom(basis: Callable[[pd.DataFrame], ArrayLike], covariates: pd.DataFrame) -> np.ndarray:
-    matrix = np.asarray(basis(covariates), dtype=float)
+    try:
+        matrix = np.asarray(basis(covariates), dtype=float)
+    except KeyError as error:
+        raise InputError(
+            f"The basis function asks for {error}, but was given {first_few(covariates.columns, 20)}. For a "
+            "benchmark, which leaves out each covariate in turn, it must work on whichever columns it gets."
+        ) from error
     if matrix.ndim not in (1, 2) or len(matrix) != len(covariates) or not np.isfinite(matrix).all():
         raise InputError(
             f"A basis function must return finite numbers, with a row for each of the {len(covariates):,} "

@@ -65,6 +65,7 @@ def test_the_2x2_formula_is_exact_given_the_true_slopes(seed, context):
     [
         (lambda data: sensitivity(homogeneous(data)), "needs the result of dml"),
         (lambda data: sensitivity(goodman(data)).benchmark(), "uses covariates"),
+        (lambda data: sensitivity(dml(data, basis=lambda z: z["age"])).benchmark(), "asks for 'age'"),
         (lambda data: sensitivity(dml(data)).bias_bound(20, 0.1), "outcome_r2 must lie"),
         (lambda data: sensitivity(dml(data)).bias_bound(0.1, 1), "below 1"),
         (lambda data: bias_contours(sensitivity(dml(data)), "a", "w"), "Unknown outcome"),
