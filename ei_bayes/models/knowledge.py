@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ei_bayes.data.labels import label
 from ei_bayes.data.margins import Margins
-from ei_bayes.errors import InputError, check_choice, first_few
+from ei_bayes.errors import InputError, first_few
 from ei_bayes.models.unit_tables import UnitTables, clear_cells, expected_tables
 from ei_bayes.numerics.jit import reordered
 
@@ -21,11 +22,6 @@ USUAL_LOYALTY = 0.8
 
 type Poll = pd.DataFrame | Mapping[str, Mapping[str, float]]
 type Loyalty = Mapping[str, str | tuple[str, float]]
-
-
-def _label(kind: str, name: object, known: tuple[str, ...]) -> str:
-    check_choice(kind, str(name), known)
-    return str(name)
 
 
 def read_poll(poll: Poll | None, data: Margins) -> dict[str, dict[str, float]]:
@@ -44,13 +40,13 @@ def read_poll(poll: Poll | None, data: Margins) -> dict[str, dict[str, float]]:
         )
     table: dict[str, dict[str, float]] = {}
     for group, row in poll.items():
-        answers = table[_label("group in the poll's rows:", group, data.groups)] = {}
+        answers = table[label("group in the poll's rows:", group, data.groups)] = {}
         for outcome, count in row.items():
             if not isinstance(count, Real) or not 0 <= float(count) < math.inf:
                 raise InputError(
                     f"The poll needs a number of respondents for {group!r}, {outcome!r}; got {count!r}."
                 )
-            answers[_label("outcome in the poll's columns:", outcome, data.outcomes)] = float(count)
+            answers[label("outcome in the poll's columns:", outcome, data.outcomes)] = float(count)
         if len(answers) < 2:
             raise InputError(f"The poll needs at least two outcomes for {group!r}.")
     if table and max(sum(row.values()) for row in table.values()) < 1.05:
@@ -71,7 +67,7 @@ def read_loyalty(loyalty: Loyalty | None, data: Margins) -> dict[str, tuple[str,
         )
         if not isinstance(share, Real) or not 0 < float(share) < 1:
             raise InputError(f"The loyalty of {group!r} must lie between 0 and 1; got {share!r}.")
-        found[_label("group", group, data.groups)] = (_label("outcome", outcome, data.outcomes), float(share))
+        found[label("group", group, data.groups)] = (label("outcome", outcome, data.outcomes), float(share))
     return found
 
 
@@ -80,7 +76,7 @@ def read_zeros(zeros: Iterable[tuple[str, str]] | None, data: Margins) -> list[t
     pairs = list(zeros) if isinstance(zeros, Iterable) else [] if zeros is None else [zeros]
     if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
         raise InputError('zeros must be a list of pairs, such as [("group", "outcome")].')
-    cells = [(_label("group", r, data.groups), _label("outcome", c, data.outcomes)) for r, c in pairs]
+    cells = [(label("group", r, data.groups), label("outcome", c, data.outcomes)) for r, c in pairs]
     if cells:
         allowed = allowed_cells(cells, data)
         tables = UnitTables(data.group_counts, data.outcome_counts, np.zeros_like(data.totals), allowed)

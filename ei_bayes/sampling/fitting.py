@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from ei_bayes import models
-from ei_bayes.data.margins import Margins
+from ei_bayes.data.margins import Margins, check_margins
 from ei_bayes.errors import ConvergenceWarning, InputError, check_choice, check_count, unknown
 from ei_bayes.layout import new_record, write_record
 from ei_bayes.models.family import BUILT_IN, Declaration, Family, declaration_of
@@ -51,10 +51,7 @@ def fit(
         Those of :func:`sample` (``draws``, ``tune``, ``chains``, ``cores``, ``random_seed``, ``progressbar``,
         ``sampler``, ``max_draws``, ``nuts``) go to it, and the rest to the factory.
     """
-    if not isinstance(data, Margins):
-        raise InputError(
-            f"fit needs Margins, from ei.read or ei.Margins.from_frame; got {type(data).__name__}."
-        )
+    check_margins(data)
     if not callable(model):
         check_choice("model", model, BUILT_IN)
     factory = model if callable(model) else getattr(models, model)
