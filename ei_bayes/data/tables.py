@@ -293,7 +293,8 @@ def _from_text(path: Path, request: _Request, encoding: str | None) -> pd.DataFr
     header, lines_above = rows[0]
     chosen = request.choose(header)
     start = sum(map(len, top[:lines_above]))
-    if max(text.count("\n", start), text.count("\r", start)) >= request.max_rows:
+    lines = max(text.count("\n"), text.count("\r")) + (text[-1] not in "\r\n")
+    if lines > request.max_rows:
         request.check_rows(sum(1 for _ in islice(_FILLED_LINE.finditer(text, start), request.max_rows + 1)))
     content = io.BytesIO(text.encode())
     content.seek(len(text[:start].encode()))
@@ -318,6 +319,10 @@ def _from_text(path: Path, request: _Request, encoding: str | None) -> pd.DataFr
         if line is None:
             raise InputError(f"{path.name!r} has a quotation mark that is never closed.") from error
         raise _too_many_cells(path, lines_above + int(line[1]), separator) from error
+    if lines > headers[separator][1] + 1 + len(body):
+        content.seek(0)
+        widths = {len(row) for row, _ in rows if len(row) > len(header) / 2}
+        _check_quotes(io.TextIOWrapper(content, "utf-8").read() + "\n", separator, widths, path)
     cells = {position: body[position].str.strip() for position in kept}
     for position in range(len(header), width):
         if (filled := cells[position] != "").any():
@@ -328,6 +333,29 @@ def _from_text(path: Path, request: _Request, encoding: str | None) -> pd.DataFr
     table = _tidy(cells, others, header, chosen)
     table.attrs["separator"] = separator
     return table
+
+
+def _check_quotes(text: str, separator: str, widths: set[int], path: Path) -> None:
+    """Refuse a stray quotation mark, which makes one cell of all the rows up to the next one.
+
+    A real cell of several lines ends at its closing mark, and its first and last lines are not both whole
+    rows, unless by the commas of prose.
+    """
+    inner, tight = f"[^{separator}\n]", re.compile(rf"[{separator}]\S")
+    for quoted in re.finditer(f'(?<!{inner}) *"((?:[^"]++|"")*+)"(?=({inner}*))', text):
+        (start, end), (cell, overhang) = quoted.span(), quoted.groups()
+        if "\n" not in cell:
+            continue
+        before, after = text[text.rfind("\n", 0, start) + 1 : start], text[end : text.find("\n", end)]
+        first, *_, last = (before + cell + after).split("\n")
+        whole = all(len(_split([line], separator)[0][0]) in widths for line in (first, last))
+        prose = separator in cell and not tight.search(cell) and f"{separator} " not in before + after
+        if overhang.strip() or (whole and not prose):
+            opens, closes = (text.count("\n", 0, at) + 1 for at in (start, end))
+            raise InputError(
+                f"A quotation mark on line {opens:,} of {path.name!r} is not closed until line {closes:,}, "
+                "which would merge those rows into one. Remove it, or close it on its own line."
+            )
 
 
 def _split(lines: list[str], separator: str) -> list[tuple[list[str], int]]:

@@ -170,6 +170,48 @@ def test_a_row_shifted_by_an_unquoted_comma_is_refused(write, rows_before):
         read_table(path, ["a", "b"])
 
 
+@pytest.mark.parametrize("separator", [",", ", ", ";", "\t", "|"])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ('Lake,"Hall,1,2,x', 'Lake,"Barn,5,6,x'),
+        ('Lake,"Hall,1,2,x', 'Lake,Barn",5,6,x'),
+        ('Lake,"Hall,1,2', 'Lake,Barn",5,6'),
+        ('",Hall,1,2,x', '",Barn,5,6,x'),
+        ('Lake,Hall,1,2,"x', 'Lake,Barn,5,6,x"'),
+        ('Lake,"Hall,1,2,x', 'Lake,Barn,5,"6 000",x'),
+    ],
+)
+def test_stray_quotation_marks_never_merge_rows(write, one, other, end, separator):
+    for between in ([], ["Lake,Mill,3,4,x", ""]):
+        text = end.join(["county,unit,a,b,note", "Lake,Pier,7,8,x", one, *between, other])
+        with pytest.raises(ei.InputError, match=f"mark on line 3 .* until line {4 + len(between)},"):
+            read_table(write(text.replace(",", separator)), ["a"])
+
+
+def test_a_stray_quotation_mark_in_the_header_takes_no_rows(write):
+    with pytest.raises(ei.InputError, match="mark on line 1"):
+        read_table(write('a,b,"note\n1,2,x"\n3,4,y\n'), ["a"])
+
+
+@pytest.mark.parametrize("quoting", [0, 1])
+@pytest.mark.parametrize("width", [1, 2, 5])
+@pytest.mark.parametrize(
+    "cell",
+    ["12 Main St\nSalem, OR", "12 Main St, Unit 4\r\nSalem, OR, 97301", 'The "Barn",\n\n"rear"', "Hall\n"],
+)
+def test_a_quoted_cell_may_have_several_lines(write, cell, width, quoting):
+    for position in range(width + 1):
+        frame = pd.DataFrame({f"votes\n{year}": [1, 2, 3] for year in range(width)})
+        frame.insert(position, "place", [cell, "Pier", cell])
+        table = read_table(write(csv(frame, quoting=quoting)), ["place", "votes 0"])
+        assert table.to_dict("list") == {
+            "place": [cell.strip(), "Pier", cell.strip()],
+            "votes 0": list("123"),
+        }
+
+
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
