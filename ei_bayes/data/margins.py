@@ -212,10 +212,11 @@ class Margins:
         return Margins(**current | changes)
 
     def indexed_by(self, index: pd.Index) -> bool:
-        """Whether an index has every unit's label. Row numbers from 0 would name their neighbours."""
-        labels = index.map(str)
-        row_numbers = index.name is None and "0" in labels and "0" not in self.units
-        return not row_numbers and bool(pd.Index(self.units).isin(labels).all())
+        """Whether an index has every unit's label. A frame's row numbers would name other units."""
+        labels, units = index.map(str), pd.Index(self.units)
+        shifted = "0" in labels and "0" not in units
+        shuffled = isinstance(index, pd.RangeIndex) and not labels[labels.isin(units)].equals(units)
+        return not (index.name is None and (shifted or shuffled)) and bool(units.isin(labels).all())
 
     def positions(self, units: ArrayLike) -> np.ndarray:
         """Where some units stand, given their labels or a boolean mask over all units.

@@ -11,7 +11,8 @@ _SURE = re.compile(
     r"|sum|summe|gesamt(?:summe|ergebnis)?|insgesamt|zusammen|all precincts)\W*",
     re.IGNORECASE,
 )
-_STATISTIC = re.compile(r"^\W*(?:average|mean|median|percent(?:ages?)?|%)\W*$", re.IGNORECASE)
+_STATISTIC = re.compile(r"^\W*(?:average|percent(?:ages?)?|%)\W*$", re.IGNORECASE)
+_MIDDLE = re.compile(r"\W*(?:mean|median)\W*", re.IGNORECASE)
 _POSSIBLE = re.compile(
     r"tota+l|\bsum(?:me|a)?\b|gesamt|zusammen|wide\b|\ball\b|overall|cumulative|ensemble"
     rf"|\b(?:county|parish|state)\W*$|{_STATISTIC.pattern}",
@@ -49,6 +50,24 @@ def labelled(titles: pd.DataFrame, areas: pd.Series | None, *, are_ids: bool) ->
     if areas is not None and titles.shape[1] and (same := titles.iloc[:, -1] == areas).mean() <= 0.5:
         hinted |= same.to_numpy(dtype=bool, na_value=False)
     return masks
+
+
+def averaging(
+    people: np.ndarray, slack: np.ndarray, hinted: np.ndarray, areas: np.ndarray | None, titles: pd.DataFrame
+) -> np.ndarray:
+    """Rows named ``Mean`` or ``Median``, as a place can be, that hold that figure for all or for an area."""
+    named, found = np.zeros((2, len(people)), dtype=bool)
+    for _, column in titles.items():
+        named |= column.isin([text for text in column.unique() if _MIDDLE.fullmatch(str(text))]).to_numpy()
+    if not named.any() or not people.shape[1]:
+        return found
+    no_units = named | summing(people * ~named[:, None], slack, hinted, areas)
+    units = pd.DataFrame(np.where(no_units[:, None], np.nan, people))
+    for area in (np.zeros(len(people)), *([] if areas is None else [areas])):
+        for statistic in ("mean", "median"):
+            middle = units.groupby(area).transform(statistic)
+            found |= named & np.isclose(people, middle, rtol=0.02, atol=0.5).all(axis=1)
+    return found
 
 
 def outweighing(people: np.ndarray, worded: np.ndarray) -> np.ndarray:

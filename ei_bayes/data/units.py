@@ -81,7 +81,8 @@ def find_units(
         area = areas if areas is not None else joined(keys.iloc[:, :-1])
         codes = pd.factorize(area, use_na_sentinel=False)[0][rows] if area.notna().any() else None
         people, slack = _additive(numbers, sides, totals, kinds)
-        called_total[rows] = total_rows.summing(people, slack, hinted[rows], codes)
+        means = total_rows.averaging(people, slack, hinted[rows], codes, titles.iloc[rows])
+        called_total[rows] = means | total_rows.summing(people * ~means[:, None], slack, hinted[rows], codes)
         rest = ~called_total[rows]
         called_total[rows[rest]] = total_rows.outweighing(people[rest], worded[rows[rest]])
 

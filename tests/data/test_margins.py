@@ -66,6 +66,9 @@ def test_selecting_and_hashing():
 def test_a_labelled_mask_selects_by_label_and_row_numbers_are_no_labels():
     data = margins(units=list("pqr"))
     assert data.select(pd.Series({"r": True, "q": True, "p": False})).units == ("r",)
+    assert margins(units=[2, 1, 0]).select(pd.Series([True, False])).units == ("2",)
+    with pytest.raises(ei.InputError, match="3 entries for 2 units"):
+        margins(units=[2, 1, 0]).select(pd.Series([True, False, False]))
     numbered = ei.simulate(3, random_seed=1).data
     assert numbered.select(pd.Series([True, False, False])).units == ("1",)
     with pytest.raises(ei.InputError, match="4 entries for 3 units"):

@@ -48,6 +48,28 @@ def test_a_row_of_averages_or_percentages_goes(precincts, label, unit):
     check(stacked(precincts, (total_of(precincts) / 6).assign(precinct=label)), precincts, unit=unit)
 
 
+@pytest.mark.parametrize("unit", ["precinct", None])
+@pytest.mark.parametrize("total", ["Total", "Louisiana", None])
+@pytest.mark.parametrize("total_first", [True, False])
+def test_rows_of_means_and_medians_go(precincts, unit, total, total_first):
+    middles = precincts[COUNTS].agg(["mean", "median"]).round().assign(precinct=["Mean", "MEDIAN:"])
+    ends = [middles, total_of(precincts, precinct=total)]
+    check(stacked(precincts, *ends[:: -1 if total_first else 1]), precincts, unit=unit)
+
+
+def test_each_countys_mean_goes(precincts):
+    means = precincts.groupby("county", as_index=False)[COUNTS].mean().assign(precinct="Mean")
+    check(stacked(precincts, means), precincts, unit=["county", "precinct"])
+
+
+@pytest.mark.parametrize("name", ["Mean", "Median"])
+@pytest.mark.parametrize("column", ["precinct", "county"])
+def test_a_place_called_mean_or_median_stays(precincts, name, column):
+    precincts["county"] = list("ABCDEF")
+    precincts.loc[5, column] = name
+    assert ei.read(precincts, GROUPS, OUTCOMES, unit="precinct", region="county").shape[0] == 6
+
+
 def test_a_category_called_average_drops_nothing(precincts):
     precincts["county"] = ["low", "average", "high"] * 2
     assert ei.read(precincts, GROUPS, OUTCOMES, region="county").shape[0] == 6
