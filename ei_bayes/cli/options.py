@@ -50,6 +50,7 @@ _MARGINS = [
     click.option("--drop-totals/--keep-totals", default=True, help="Whether to leave out rows of totals."),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, if that is unclear."),
     click.option("--sheet", help="The sheet of a workbook."),
+    click.option("--demographics-sheet", help="The sheet that holds the groups."),
     click.option("--encoding", help="The text encoding, if that is unclear."),
 ]
 

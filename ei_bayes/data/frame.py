@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ from ei_bayes.data.margins import (
 from ei_bayes.data.mismatch import MAX_LOST, Disagreement, Rules, Tally, reconcile, whole_people
 from ei_bayes.data.numbers import MISSING, as_numbers, is_number
 from ei_bayes.data.rounding import is_whole
-from ei_bayes.data.tables import Source, TooManyRows, read_table
+from ei_bayes.data.tables import Source, TooManyRows, is_workbook, read_table
 from ei_bayes.data.units import Units, find_units
 from ei_bayes.errors import InputError, check_choice, first_few, unknown
 
@@ -49,6 +50,7 @@ def read(
     drop_totals: bool = True,
     decimal: str | None = None,
     sheet: str | int | None = None,
+    demographics_sheet: str | int | None = None,
     encoding: str | None = None,
 ) -> Margins:
     """Read margins from a table with a row per unit.
@@ -84,8 +86,11 @@ def read(
         False keeps every row, even one that is called a total or equals the sum of others.
     decimal
         ``"."`` or ``","``. Needed only where the numbers could be read with either.
-    sheet, encoding
-        The sheet of a spreadsheet, and the encoding of text that is not UTF-8, UTF-16 or Windows-1252.
+    sheet, demographics_sheet
+        A table's sheet, where several have its columns. If only the demographics are in a workbook, either
+        names theirs.
+    encoding
+        The encoding of text that is not UTF-8, UTF-16 or Windows-1252.
     """
     sides = {"groups": listed(groups), "outcomes": listed(outcomes)}
     rules = Rules.parse(mismatch)
@@ -113,13 +118,20 @@ def read(
             raise InputError("To join the demographics to the votes, name the column of units with unit=.")
         either, other_key = [*totals.values(), *extras], listed(demographics_unit) or key
         votes = _read_within_limits(source, sides["outcomes"] + key, sides, optional=either, **file)
+        if demographics_sheet is not None or is_workbook(source):
+            sheet = demographics_sheet
         with _in_the_demographics():
-            wanted = sides["groups"] + other_key
-            people = read_table(demographics, wanted, optional=either, encoding=encoding, max_rows=MAX_UNITS)
+            read_people = partial(
+                read_table, demographics, sides["groups"] + other_key, sheet=sheet, encoding=encoding
+            )
+            people = read_people(optional=either, max_rows=MAX_UNITS)
+            found_by_columns = sheet is None and is_workbook(demographics)
+            if found_by_columns and people[sides["groups"]].equals(votes.reindex(columns=sides["groups"])):
+                raise InputError("Only the votes' sheet has the groups' columns. Name theirs with sheet=.")
         for name in either:
             if name not in votes and name not in people:
-                known = [*read_table(source, **file), *read_table(demographics, encoding=encoding)]
-                raise unknown("column", name, known)
+                ours = read_table(source, sides["outcomes"] + key, keep_all=True, **file)
+                raise unknown("column", name, [*ours, *read_people(keep_all=True)])
 
         def units_of(side: str, table: pd.DataFrame, names: list[str]) -> Units:
             own = {side: totals[side]} if totals.get(side) in table else {}
@@ -203,7 +215,8 @@ def _in_the_demographics() -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"In the demographics: {error}") from error
+        message = str(error).replace("with sheet=", "with demographics_sheet=")
+        raise InputError(f"In the demographics: {message}") from error
 
 
 def _kinds(given_as: Labels | None) -> dict[str, str]:

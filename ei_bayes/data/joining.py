@@ -89,10 +89,14 @@ def match_units(votes: np.ndarray, demographics: np.ndarray) -> tuple[np.ndarray
     return positions, record
 
 
+def loose_key(name: str) -> str:
+    """A name without case, spacing, punctuation, accents, leading zeros, or the word County or Parish."""
+    return _ZEROS_AND_ACCENTS.sub("", unicodedata.normalize("NFD", fold(_KIND_OF_AREA.sub("", name))))
+
+
 def loose_keys(names: Iterable[str]) -> pd.Series:
-    """Names without case, spacing, punctuation, accents, leading zeros, or the word County or Parish."""
-    keys = (unicodedata.normalize("NFD", fold(_KIND_OF_AREA.sub("", name))) for name in names)
-    return pd.Series([_ZEROS_AND_ACCENTS.sub("", key) for key in keys], dtype=object)
+    """Each name's :func:`loose_key`."""
+    return pd.Series(map(loose_key, names), dtype=object)
 
 
 def unmatched(table: str, units: Sequence[str], people: float = 0) -> Adjustment:

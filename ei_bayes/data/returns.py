@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from ei_bayes.data import slips
 from ei_bayes.data.frame import read
 from ei_bayes.data.joining import loose_keys
 from ei_bayes.data.labels import Labels, as_labels, fold, joined, listed, locate, one_spelling
@@ -91,7 +92,9 @@ class Returns:
         self._check_repeats(rows, names, record)
         if rows.empty:
             raise InputError(f"The contest {name!r} has no votes for candidates.")
-        _check_one_ballot(rows)
+        slips.check_units(rows, self._units)
+        slips.check_contest(name, rows, self._rows, names)
+        slips.check_one_ballot(rows)
         order = list(picked.values())
         if picked:
             pooled = ~rows["candidate"].isin(picked)
@@ -140,6 +143,8 @@ class Returns:
             )
         votes = self.table(contest, outcomes)
         file = {option: keywords.pop(option, None) for option in ("sheet", "encoding")}
+        if (sheet := keywords.pop("demographics_sheet", None)) is not None:
+            file["sheet"] = sheet
         people = read_table(demographics, listed(groups), keep_all=True, max_rows=MAX_UNITS, **file)
         key = listed(keywords.pop("demographics_unit", None)) or self._key_in(people)
         unit = self.unit
@@ -258,9 +263,9 @@ def read_returns(
     named = [candidate, votes, *unit, *contest, *listed(mode)]
     roles = ["mode", "seats", *_LINE, *([] if unit else _PLACE), *([] if contest else _CONTEST)]
     optional = [name for role in roles for name in _USUAL[role]]
-    table = read_table(source, named, optional=optional, sheet=sheet, encoding=encoding).reset_index(
-        drop=True
-    )
+    table = read_table(
+        source, named, optional=optional, sheet=sheet, telling=unit or _USUAL["precinct"], encoding=encoding
+    ).reset_index(drop=True)
     taken = {fold(name) for name in named}
     free = {
         role: [name for name in _USUAL[role] if name in table and fold(name) not in taken] for role in roles
@@ -378,27 +383,3 @@ def _count_once(rows: pd.DataFrame, names: np.ndarray, record: list[Adjustment])
         note = f"Counted the TOTAL mode, and not its parts as well, in {len(units):,} unit(s)."
         record.append(Adjustment("vote_modes", note, units, round(votes[parts].sum())))
     return rows[~parts]
-
-
-def _check_one_ballot(rows: pd.DataFrame) -> None:
-    """Refuse two leading candidates who are never in the same unit: one person, or two contests."""
-    pairs = rows.groupby(["candidate", "unit"])["votes"].sum().reset_index()
-    pairs["cast"] = pairs.groupby("unit")["votes"].transform("sum")
-    sums = pairs.groupby("candidate")[["votes", "cast"]].sum().nlargest(100, "votes")
-    leading = sums.index[(sums["votes"] >= 20) & (sums["votes"] >= 0.15 * sums["cast"])]
-    voted = pairs[pairs["candidate"].isin(leading)].groupby("candidate")["unit"].agg(set)
-    apart = [
-        (one, other)
-        for one in voted.index
-        for other in voted.index
-        if one < other and voted[one].isdisjoint(voted[other])
-    ]
-    if apart:
-        one, other = max(
-            apart, key=lambda pair: len(set(pair[0].lower().split()) & set(pair[1].lower().split()))
-        )
-        raise InputError(
-            f"{one!r} and {other!r} are never in the same unit. If they are one candidate, pass "
-            f"rename={{{one!r}: {other!r}}}. If they ran in different contests, add the column that "
-            "tells so to contest=."
-        )

@@ -48,10 +48,16 @@ class _Request:
     optional: list[str]
     keep_all: bool
     max_rows: int
+    telling: list[str]
 
     def score(self, row: Sequence[object]) -> int:
         """How many of the wanted names a row holds."""
         return len({fold(cell) for cell in row} & {fold(name) for name in self.columns + self.optional})
+
+    def rank(self, header: Sequence[object]) -> tuple[int, bool]:
+        """How well a sheet fits: by the required columns that it lacks, then by having a telling one."""
+        names = set(map(fold, header))
+        return -len(set(map(fold, self.columns)) - names), not names.isdisjoint(map(fold, self.telling))
 
     def choose(self, header: Sequence[object]) -> list[tuple[str, int]]:
         """The name and position of each column to return."""
@@ -84,6 +90,7 @@ def read_table(
     optional: Iterable[str] = (),
     keep_all: bool = False,
     sheet: str | int | None = None,
+    telling: Iterable[str] = (),
     encoding: str | None = None,
     max_rows: int = MAX_ROWS,
 ) -> pd.DataFrame:
@@ -105,14 +112,16 @@ def read_table(
     keep_all
         Return the other columns too, as happens when none is named.
     sheet
-        A spreadsheet's sheet, by name or position. By default, the one that has the columns.
+        A spreadsheet's sheet, by name or position. By default, the one that has the required columns.
+    telling
+        Where several sheets have them, columns that mark the right one.
     encoding
         A text file's encoding, if it is not UTF-8, UTF-16 or Windows-1252.
     max_rows
         Refuse a longer table.
     """
     wanted, extra = listed(columns), listed(optional)
-    request = _Request(wanted, extra, keep_all or not (wanted or extra), max_rows)
+    request = _Request(wanted, extra, keep_all or not (wanted or extra), max_rows, listed(telling))
     if isinstance(source, pd.DataFrame):
         return _from_frame(source, request)
     if not isinstance(source, str | os.PathLike):
@@ -123,7 +132,7 @@ def read_table(
     _check_bytes(path.stat().st_size)
     suffix = path.suffix.lower()
     try:
-        if suffix in _SPREADSHEETS:
+        if is_workbook(path):
             table = _from_spreadsheet(path, request, sheet)
         elif suffix in (".parquet", ".pq"):
             table = _from_parquet(path, request)
@@ -150,6 +159,11 @@ def read_table(
     if len(table) == 0:
         raise InputError(f"{path.name!r} has a header but no rows of data.")
     return table.reset_index(drop=True)
+
+
+def is_workbook(source: Source) -> bool:
+    """Whether a table is in a file that has sheets."""
+    return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in _SPREADSHEETS
 
 
 def _check_bytes(size: int) -> None:
@@ -212,19 +226,18 @@ def _from_spreadsheet(path: Path, request: _Request, sheet: str | int | None) ->
     except calamine.CalamineError as error:
         raise InputError(f"Cannot read {path.name!r} as a spreadsheet: {error}") from error
     tops = {name: list(islice(rows, HEADER_SEARCH_ROWS)) for name, rows in sheets.items()}
-    found = {name: _find_header(top, request) for name, top in tops.items() if top}
+    found = {name: top[_find_header(top, request)[1] :] for name, top in tops.items() if top}
     if not found:
         raise InputError(f"{path.name!r} is empty.")
-    most = max(score for score, _ in found.values())
-    best = [name for name, (score, _) in found.items() if score == most]
-    if len(best) > 1 and most >= len(request.columns):
+    ranks = {name: request.rank(top[0]) for name, top in found.items()}
+    best = [name for name, rank in ranks.items() if rank == max(ranks.values())]
+    header, *rows = found[best[0]]
+    chosen = request.choose(header)
+    if len(best) > 1:
         raise InputError(
             f"The table could be on any of the sheets {first_few(best)}. Choose one with sheet=."
         )
-    name = best[0]
-    header, *rows = tops[name][found[name][1] :]
-    chosen = request.choose(header)
-    rows += islice(sheets[name], request.max_rows + 1)
+    rows += islice(sheets[best[0]], request.max_rows + 1)
     request.check_rows(len(rows))
     body = pd.DataFrame(rows, columns=range(len(header)), dtype=object)
     cells = {position: body[position].map(_strip_cell).astype(object) for _, position in chosen}

@@ -32,7 +32,7 @@ _CONTEST_KEYS: dict[str, Any] = {
     **dict.fromkeys(["tags", "also", "non_voting", "pooled", "winners"], _NAMES),
     **dict.fromkeys(["drop_totals", "transitions"], bool),
     **dict.fromkeys(["priors", "options"], dict),
-    "sheet": (str, int),
+    **dict.fromkeys(["sheet", "demographics_sheet"], (str, int)),
     "returns": (str, dict),
     "compare": list,
     "seed": int,

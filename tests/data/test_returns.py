@@ -164,6 +164,52 @@ def test_one_candidate_under_two_names_is_caught():
     assert long(*rows, rename={"Blue / Navy": "Blue"}).table()["Blue"].tolist() == [90, 50]
 
 
+PLACED = ("county", "precinct", "office", "candidate", "mode", "votes")
+
+
+def full_returns(modes):
+    places = [(county, precinct) for county in ("Lake", "Lane") for precinct in ("1", "2", "2A")]
+    return [[*place, "Governor", name, mode, 150] for place in places for name in "AB" for mode in modes]
+
+
+@pytest.mark.parametrize(
+    ("column", "written", "modes", "message"),
+    [
+        (0, "Lakee", ["all"], "unit 'Lakee / 1' is a single row, for 'A', and 'Lake / 1' lacks.*'county'"),
+        (0, "Lke", ["early", "late"], "unit 'Lke / 1' is a single row"),
+        (0, "Lake3", ["all"], "unit 'Lake3 / 1' is a single row"),
+        (0, "#Lake", ["all"], "unit '#Lake / 1' is a single row"),
+        (0, None, ["early", "late"], "unit '1' is a single row"),
+        (1, "1x", ["all"], "unit 'Lake / 1x' is a single row.*'precinct'"),
+        (1, "01", ["all"], "unit 'Lake / 01' is a single row"),
+        (2, "Governorr", ["early", "late"], "contest 'Governorr' is a single row.*unit 'Lake / 1' lacks"),
+    ],
+)
+def test_a_slip_in_one_row_never_costs_a_candidate_its_votes(column, written, modes, message):
+    rows = full_returns(modes)
+    lacking = [*rows[0][:-1], 0]
+    rows[0][column] = written
+    with pytest.raises(ei.InputError, match=message):
+        long(*rows, columns=PLACED).table("Governor")
+    assert len(long(*rows, lacking, columns=PLACED).table("Governor")) == (6 if column == 2 else 7)
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "votes"),
+    [
+        (("Lake", "7"), ("Lake", "8"), 300),
+        (("Lake", "7A"), ("Lake", "7B"), 3),
+        (("Lake", "7"), ("Lane", "7"), 300),
+        (("Loving", "7"), ("Lake", "7"), 300),
+        (("Lake", None), ("Lake", "7"), 300),
+    ],
+)
+def test_a_file_that_omits_zeros_keeps_its_one_sided_units(one, other, votes):
+    sparse = [[*one, "Governor", "A", "all", votes], [*other, "Governor", "B", "all", 2]]
+    table = long(*full_returns(["all"]), *sparse, columns=PLACED).table()
+    assert table[["A", "B"]][-2:].to_numpy().tolist() == [[votes, 0], [0, 2]]
+
+
 def test_postal_rows_are_allocated_within_their_county(write):
     postal = "".join(f"Lake,Absentee,Governor,,{line}\n" for line in ("DEM,Blue,34", "REP,Red,117"))
     returns = read_returns(write(OPEN_ELECTIONS + postal))

@@ -156,6 +156,65 @@ def test_the_sheet_with_the_columns_is_chosen_and_two_are_refused(precincts, tmp
         read_table(tmp_path / "book.xlsx", ["dem"])
 
 
+@pytest.fixture
+def workbook(tmp_path):
+    def workbook(**sheets):
+        with pd.ExcelWriter(path := tmp_path / "book.xlsx") as book:
+            for name, frame in sheets.items():
+                frame.to_excel(book, sheet_name=name, index=False)
+        return path
+
+    return workbook
+
+
+def test_a_column_that_serves_twice_does_not_hide_a_second_sheet(precincts, workbook):
+    with pytest.raises(ei.InputError, match="any of the sheets"):
+        ei.read(workbook(old=precincts, new=precincts), **COLUMNS | {"unit": ["county", "precinct"]})
+
+
+def test_votes_and_demographics_can_be_sheets_of_one_workbook(precincts, workbook):
+    book = workbook(
+        votes=precincts[["precinct", "dem", "rep"]], people=precincts.drop(columns=["dem", "rep"])
+    )
+    assert ei.read(book, demographics=book, **COLUMNS).hash() == ei.read(precincts, **COLUMNS).hash()
+    with pytest.raises(ei.InputError, match="Did you mean 'density'"):
+        ei.read(book, demographics=book, **COLUMNS | {"covariates": "densty"})
+
+
+def test_two_elections_in_a_workbook_need_their_sheets_named(precincts, workbook):
+    before = precincts[["precinct", "white", "non_white"]].set_axis(["precinct", "dem", "rep"], axis=1)
+    book = workbook(after=precincts, before=before)
+    options = COLUMNS | {"groups": ["dem", "rep"], "demographics": book}
+    with pytest.raises(ei.InputError, match=r"In the demographics: .* with demographics_sheet="):
+        ei.read(book, sheet="after", **options)
+    for data in (
+        ei.read(book, sheet="after", demographics_sheet="before", **options),
+        ei.read(precincts, sheet="before", **options),
+    ):
+        assert data.group_counts.tolist() == before[["dem", "rep"]].to_numpy().tolist()
+        assert data.outcome_counts.tolist() == precincts[["dem", "rep"]].to_numpy().tolist()
+    workbook(after=precincts, before=before.rename(columns={"rep": "gop"}))
+    with pytest.raises(ei.InputError, match=r"Only the votes' sheet .* with demographics_sheet="):
+        ei.read(book, **options)
+
+
+@pytest.mark.parametrize("keyword", ["sheet", "demographics_sheet"])
+def test_long_returns_pass_over_a_summary_sheet_but_never_choose_an_election(workbook, keyword):
+    general = pd.DataFrame({"precinct": [1, 1, 2, 2], "candidate": list("ABAB"), "votes": [5, 6, 7, 8]})
+    summary = pd.DataFrame(
+        {"office": "Mayor", "party": ["D", "R"], "candidate": ["A", "B"], "votes": [12, 14]}
+    )
+    people = pd.DataFrame({"precinct": [1, 2], "w": [1, 5], "b": [10, 10]})
+    book = workbook(summary=summary, general=general, old=people.assign(w=0), new=people)
+    data = ei.read_returns(book).margins(None, book, ["w", "b"], **{keyword: "new"})
+    assert (data.group_counts.tolist(), data.outcome_counts.tolist()) == (
+        [[1, 10], [5, 10]],
+        [[6, 5], [8, 7]],
+    )
+    with pytest.raises(ei.InputError, match="any of the sheets 'general', 'primary'"):
+        ei.read_returns(workbook(general=general, primary=general.assign(party="D")))
+
+
 def test_spreadsheet_numbers_are_never_reread_as_text(tmp_path):
     frame = pd.DataFrame({"id": [101, "2b"], "a": [1.234, "1"], "b": [8.766, 9], "x": [4, 4], "y": [6, 6]})
     frame.to_excel(tmp_path / "t.xlsx", index=False)
