@@ -18,6 +18,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import qmc
 
+from ei_bayes.numerics.elementary import exp, log
+from ei_bayes.numerics.jit import lane_inlined, lane_kernel, lane_routine
 from ei_bayes.numerics.lane_math import (
     all_below,
     angle_of,
@@ -25,9 +27,7 @@ from ei_bayes.numerics.lane_math import (
     cholesky,
     clip,
     cos_sin,
-    exp,
     forward,
-    log,
     shortening,
 )
 from ei_bayes.numerics.lanes import (
@@ -37,11 +37,8 @@ from ei_bayes.numerics.lanes import (
     as_lanes,
     filled,
     floor,
-    inlined,
-    kernel,
     new_stream,
     pack,
-    routine,
     sqrt,
     uniform,
     where,
@@ -108,7 +105,7 @@ def log_likelihood(
     return found
 
 
-@routine
+@lane_routine
 def _set_odds(work: np.ndarray, logits: np.ndarray, groups: int, free: int) -> None:
     for r in range(groups):
         for c in range(free):
@@ -118,7 +115,7 @@ def _set_odds(work: np.ndarray, logits: np.ndarray, groups: int, free: int) -> N
         work[SCALE, c] = filled(1.0)
 
 
-@routine
+@lane_routine
 def _moments(work: np.ndarray, spread: np.ndarray, people: np.ndarray, outcomes: int) -> None:
     """From ODDS with columns times SCALE: each ROW's sum, the RATEs, and the counts' mean and covariance."""
     for r in range(len(people)):
@@ -140,7 +137,7 @@ def _moments(work: np.ndarray, spread: np.ndarray, people: np.ndarray, outcomes:
             spread[c, d] = value
 
 
-@routine
+@lane_routine
 def _laplace(work: np.ndarray, squares: np.ndarray, precision: np.ndarray, unit: _Unit) -> None:
     """Find the MODE of the logits by Fisher scoring, and the FACTOR of the information there."""
     people, counts, poll = unit[:3]
@@ -191,12 +188,12 @@ def _laplace(work: np.ndarray, squares: np.ndarray, precision: np.ndarray, unit:
             work[MODE, i] += 0.75 * share * step[i]
 
 
-@inlined
+@lane_inlined
 def _shifted(node: float, offset: Lanes) -> Lanes:
     return clip(node + offset - floor(node + offset), 1e-15, 1 - 1e-15)
 
 
-@routine
+@lane_routine
 def _nearly_normal(quantile: Lanes) -> tuple[Lanes, Lanes]:
     """A variable like a standard normal with heavier tails, and the log of its slope in the quantile."""
     logistic = log(quantile / (1 - quantile))
@@ -205,7 +202,7 @@ def _nearly_normal(quantile: Lanes) -> tuple[Lanes, Lanes]:
     return logistic * gain, log(gain * (1 + 0.5 * bend) / ((1 + bend) * quantile * (1 - quantile)))
 
 
-@routine
+@lane_routine
 def _draw_logits(
     work: np.ndarray, squares: np.ndarray, precision: np.ndarray, unit: _Unit, node: np.ndarray
 ) -> Lanes:
@@ -256,7 +253,7 @@ def _draw_logits(
     return weight
 
 
-@inlined
+@lane_inlined
 def _factor_spread(spread: np.ndarray, counts: np.ndarray, last: int) -> None:
     """Factor the counts' covariance, holding still the empty outcomes and the last of the others."""
     for c in range(len(counts) - 1):
@@ -264,7 +261,7 @@ def _factor_spread(spread: np.ndarray, counts: np.ndarray, last: int) -> None:
     cholesky(spread, len(counts) - 1)
 
 
-@routine
+@lane_routine
 def _given_logits(work: np.ndarray, spread: np.ndarray, unit: _Unit, node: np.ndarray) -> tuple[Lanes, Lanes]:
     """One term of the probability of the counts and the poll at POINT: its log modulus, and its cosine."""
     people, counts, poll = unit[:3]
@@ -331,7 +328,7 @@ def _given_logits(work: np.ndarray, spread: np.ndarray, unit: _Unit, node: np.nd
     return weight, cos_sin(phase)[0]
 
 
-@kernel
+@lane_kernel
 def _integrate(
     found: np.ndarray,
     coefficients: np.ndarray,

@@ -4,20 +4,9 @@ import math
 
 import numpy as np
 
-from ei_bayes.numerics.elementary import exp as exp
 from ei_bayes.numerics.elementary import log, series
-from ei_bayes.numerics.lanes import (
-    Lanes,
-    absolute,
-    filled,
-    floor,
-    inlined,
-    routine,
-    sqrt,
-    total,
-    uniform,
-    where,
-)
+from ei_bayes.numerics.jit import lane_inlined, lane_routine
+from ei_bayes.numerics.lanes import Lanes, absolute, filled, floor, sqrt, total, uniform, where
 
 _ATANH = tuple(1 / (2 * k + 1) for k in range(10))
 _SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(8))
@@ -27,25 +16,25 @@ _REMAINDERS = [x * (math.lgamma(x) - (x - 0.5) * math.log(x) + x - math.log(2 * 
 _STIRLING = tuple(np.linalg.solve(np.vander(_NODES**-2, increasing=True), _REMAINDERS).tolist())
 
 
-@inlined
+@lane_inlined
 def minimum(x: Lanes, y: Lanes) -> Lanes:
     """The smaller of two values."""
     return where(x < y, x, y)
 
 
-@inlined
+@lane_inlined
 def maximum(x: Lanes, y: Lanes) -> Lanes:
     """The larger of two values."""
     return where(x > y, x, y)
 
 
-@inlined
+@lane_inlined
 def clip(x: Lanes, lowest: Lanes, highest: Lanes) -> Lanes:
     """The nearest value in a range."""
     return minimum(maximum(x, lowest), highest)
 
 
-@inlined
+@lane_inlined
 def log_factorial(n: Lanes) -> Lanes:
     """The log factorial of whole numbers: Stirling's formula, with an interpolated remainder."""
     x = n + 1
@@ -55,7 +44,7 @@ def log_factorial(n: Lanes) -> Lanes:
     )
 
 
-@inlined
+@lane_inlined
 def cos_sin(angle: Lanes) -> tuple[Lanes, Lanes]:
     """The cosine and the sine, by doubling a quarter of the angle twice."""
     quarter = (angle - floor(angle * (0.5 / math.pi) + 0.5) * (2 * math.pi)) * 0.25
@@ -65,7 +54,7 @@ def cos_sin(angle: Lanes) -> tuple[Lanes, Lanes]:
     return cosine, sine
 
 
-@inlined
+@lane_inlined
 def angle_of(x: Lanes, y: Lanes) -> Lanes:
     """The angle of the point (x, y), by halving it three times."""
     across = absolute(x) + sqrt(x * x + y * y)
@@ -76,7 +65,7 @@ def angle_of(x: Lanes, y: Lanes) -> Lanes:
     return where(x < 0, math.pi - angle, angle)
 
 
-@inlined
+@lane_inlined
 def normal_pair(stream: np.ndarray) -> tuple[Lanes, Lanes]:
     """Two independent standard normal draws, by Box and Muller's method."""
     radius = sqrt(-2 * log(uniform(stream)))
@@ -84,7 +73,7 @@ def normal_pair(stream: np.ndarray) -> tuple[Lanes, Lanes]:
     return radius * cosine, radius * sine
 
 
-@routine
+@lane_routine
 def cholesky(matrix: np.ndarray, size: int) -> None:
     """Factor a leading block in place, with the reciprocals of the pivots on the diagonal."""
     for i in range(size):
@@ -95,7 +84,7 @@ def cholesky(matrix: np.ndarray, size: int) -> None:
             matrix[i, j] = 1 / sqrt(where(value > 1e-9, value, 1e-9)) if i == j else value * matrix[j, j]
 
 
-@inlined
+@lane_inlined
 def forward(factor: np.ndarray, vector: np.ndarray, size: int) -> Lanes:
     """Divide a vector by the factor, and return the squared length of the result."""
     length = filled(0.0)
@@ -108,7 +97,7 @@ def forward(factor: np.ndarray, vector: np.ndarray, size: int) -> Lanes:
     return length
 
 
-@inlined
+@lane_inlined
 def backward(factor: np.ndarray, vector: np.ndarray, size: int) -> None:
     """Divide a vector by the factor's transpose."""
     for i in range(size - 1, -1, -1):
@@ -118,7 +107,7 @@ def backward(factor: np.ndarray, vector: np.ndarray, size: int) -> None:
         vector[i] = value * factor[i, i]
 
 
-@inlined
+@lane_inlined
 def shortening(step: np.ndarray, size: int, limit: float) -> Lanes:
     """The factor that brings a step's longest entry within a limit."""
     longest = filled(limit)
@@ -127,7 +116,7 @@ def shortening(step: np.ndarray, size: int, limit: float) -> Lanes:
     return limit / longest
 
 
-@inlined
+@lane_inlined
 def all_below(values: Lanes, limit: float) -> bool:
     """Whether no lane passes a limit."""
     return total(where(values > limit, 1.0, 0.0)) == 0

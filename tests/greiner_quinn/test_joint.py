@@ -24,10 +24,10 @@ DESIGNS = {
     "large": ([[150, 300], [400, 90]], 2, False, 0.0),
     "two_blocks": ([[1 + i % 3, i % 2, i % 5, 2] for i in range(35)], 3, False, 0.05),
 }
-MOVES = {"move_tables", "move_log_means", "update_coefficients", "update_precision", "stretch", "slide"}
+MOVES = {"move_tables", "move_log_means", "update_coefficients", "update_precision", "stretch"}
 
 
-def joint_z(design, steps, chain_type=GreinerQuinnChain, *, batches=50, rounds=2):
+def joint_z(design, steps, chain_type=GreinerQuinnChain, *, batches=50, rounds=2, trajectories=0):
     people, outcomes, with_covariate, polled = DESIGNS[design]
     people, rng = np.array(people), np.random.default_rng(1)
     (units, groups), size = people.shape, people.shape[1] * (outcomes - 1)
@@ -66,7 +66,9 @@ def joint_z(design, steps, chain_type=GreinerQuinnChain, *, batches=50, rounds=2
                 for name in ("mu", "slope")
             }
         )
-        chain._run(rounds, 0.0)
+        chain._sweep(rounds)
+        if trajectories:
+            chain._new_joint().run(chain.population, trajectories, False, rng)
         moved = {name: np.reshape(value, state[name].shape) for name, value in chain.get_values().items()}
         return with_new_data(state | moved) | {"seen": moved["table"]}
 
@@ -93,22 +95,23 @@ def joint_z(design, steps, chain_type=GreinerQuinnChain, *, batches=50, rounds=2
 
 
 @pytest.mark.parametrize("design", DESIGNS)
+@pytest.mark.parametrize("moves", [{"rounds": 2}, {"rounds": 0, "trajectories": 1}], ids=["sweeps", "joint"])
 @pytest.mark.parametrize("steps", [4_000, pytest.param(40_000, marks=pytest.mark.slow)])
-def test_the_chain_keeps_the_joint_distribution(design, steps):
-    assert joint_z(design, steps) < LIMIT
+def test_the_chain_keeps_the_joint_distribution(design, moves, steps):
+    assert joint_z(design, steps, **moves) < LIMIT
 
 
 def chain_with_only(move, monkeypatch, module, term, without):
     """A copy of the chain that makes one move alone, with a term of its source rewritten."""
     package = "ei_bayes.sampling.greiner_quinn"
-    for name in (module, "sweeps", "chain"):
+    for name in dict.fromkeys([module, "sweeps", "trajectory", "joint", "chain"]):
         source = inspect.getsource(importlib.import_module(f"{package}.{name}"))
         if name == module:
             assert source.count(term) == 1
             source = source.replace(term, without)
         copy = ModuleType(f"{package}.{name}")
         monkeypatch.setitem(sys.modules, copy.__name__, copy)
-        exec(source.replace("@kernel", "@kernel(cache=False)"), vars(copy))
+        exec(source.replace("@lane_kernel", "@lane_kernel(cache=False)"), vars(copy))
         if name == "sweeps":
             vars(copy).update(dict.fromkeys(MOVES - {move}, njit(lambda *arguments: False)))
     return copy.GreinerQuinnChain
@@ -120,7 +123,9 @@ def chain_with_only(move, monkeypatch, module, term, without):
     ("design", "module", "move", "term", "without"),
     [
         ("large", "local", "move_tables", " + jacobian", ""),
-        ("two_blocks", "slide", "slide", "log(chance / new_chance)", "0.0"),
+        ("large", "gibbs", "update_precision", " + hastings", ""),
+        ("two_blocks", "trajectory", "joint", " + new_error - error", ""),
+        ("small", "trajectory", "joint", "blocks, True, stream", "blocks, False, stream"),
         ("large", "stretch", "stretch", " - log(free)", ""),
         ("large", "stretch", "stretch", "here[0] + hastings", "here[0]"),
     ],
@@ -129,4 +134,5 @@ def test_each_move_passes_alone_and_fails_without_a_hastings_or_jacobian_term(
     design, module, move, term, without, dropped, monkeypatch
 ):
     chain_type = chain_with_only(move, monkeypatch, module, term, without if dropped else term)
-    assert (joint_z(design, 3_000, chain_type, batches=3_000, rounds=12) > LIMIT) == dropped
+    moves = {"rounds": 0, "trajectories": 6} if move == "joint" else {"rounds": 12}
+    assert (joint_z(design, 3_000, chain_type, batches=3_000, **moves) > LIMIT) == dropped

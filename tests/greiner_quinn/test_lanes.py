@@ -2,15 +2,15 @@ import numpy as np
 from numba import njit
 from scipy import special, stats
 
-from ei_bayes.numerics import lane_math, lanes
+from ei_bayes.numerics import elementary, lane_math, lanes
 
 
 @njit
 def evaluate(x, y, counts, stream, out):
     x, y, counts, out = lanes.as_lanes(x), lanes.as_lanes(y), lanes.as_lanes(counts), lanes.as_lanes(out)
     for block in range(len(x)):
-        out[block, 0] = lane_math.exp(x[block])
-        out[block, 1] = lane_math.log(out[block, 0])
+        out[block, 0] = elementary.exp(x[block])
+        out[block, 1] = elementary.log(out[block, 0])
         out[block, 2] = lane_math.log_factorial(counts[block])
         out[block, 3], out[block, 4] = lane_math.cos_sin(x[block])
         out[block, 5] = lane_math.angle_of(x[block], y[block])

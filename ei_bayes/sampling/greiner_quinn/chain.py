@@ -9,6 +9,7 @@ from ei_bayes.numerics.lanes import WIDTH, new_stream, pack, unpack, zeros
 from ei_bayes.sampling.chain import Chain
 from ei_bayes.sampling.greiner_quinn.cycles import new_forest, room_for
 from ei_bayes.sampling.greiner_quinn.gibbs import Sums
+from ei_bayes.sampling.greiner_quinn.joint import JointMove
 from ei_bayes.sampling.greiner_quinn.state import (
     FIELDS,
     LOG_MEAN,
@@ -25,8 +26,13 @@ from ei_bayes.sampling.greiner_quinn.sweeps import Plan, Space, run
 if TYPE_CHECKING:
     from ei_bayes.models._greiner_quinn import GreinerQuinn
 
-_FEW_UNITS = 512
-"""Up to here the means mix slowest and slides help. Beyond, the covariance does and stretches help."""
+_FEW_UNITS = 1024
+"""Beyond this, the errors that the joint move corrects add up to too many refusals."""
+_TRAJECTORIES = 3
+_FEWEST_ACCEPTED = 0.05
+"""Below this share in a window of the warm-up, as on very large tables, the joint move is given up."""
+_SETTLING = 3
+"""Draws by sweeps alone, which bring the logits into line with the tables."""
 _WINDOW = 20
 """Warm-up draws between decisions to lengthen each draw."""
 
@@ -69,9 +75,6 @@ class GreinerQuinnChain(Chain):
         self.space = Space(
             cycles=room_for(groups, outcomes, blocks, (groups - 1) * (outcomes - 1) + 1),
             work=zeros(SCRATCH, cells),
-            slide_cycles=room_for(groups, outcomes, blocks),
-            trials=zeros(blocks * self.few, SCRATCH, cells),
-            by_cell=np.zeros((2, cells)),
             slots=zeros(blocks, SLOTS),
         )
 
@@ -83,15 +86,19 @@ class GreinerQuinnChain(Chain):
 
         self.most_rounds = int(np.clip(16_000 // logits**2, 1, 32))
         self.rounds, self.made = min(4, self.most_rounds), 0
+        self.joint, self.trajectories = self._new_joint() if self.few else None, _TRAJECTORIES
         self.recent = np.zeros((_WINDOW, cells))
         self.typical, self.curvature = np.zeros((blocks, cells, WIDTH)), np.zeros((cells, 1))
-        self.reach = np.ones(cells)
         self._make_plan(1.0)
 
     def advance(self) -> dict[str, np.ndarray]:
         self.made += 1
         tuning = self.made <= self.tune
-        self._run(self.rounds, 0.3 / np.sqrt(self.made) if tuning else 0.0)
+        if self.joint and self.made > _SETTLING:
+            self._sweep(1)
+            self.joint.run(self.population, self.trajectories, tuning, self.rng)
+        else:
+            self._sweep(self.rounds)
         tables = self._tables()
         if tuning:
             self._make_plan(2 / (self.made + 1))
@@ -103,7 +110,7 @@ class GreinerQuinnChain(Chain):
         }
 
     def advance_discrete(self) -> None:
-        self._run(2, 0.0, everything=False)
+        self._sweep(2, everything=False)
 
     def get_values(self) -> dict[str, np.ndarray]:
         return {
@@ -119,7 +126,11 @@ class GreinerQuinnChain(Chain):
         self._write(LOG_MEAN, self.family.with_reference(values["omega"]))
         self._write(UNPOLLED, values["table"] - self._read(POLLED))
 
-    def _run(self, rounds: int, learning: float, *, everything: bool = True) -> None:
+    def _new_joint(self) -> JointMove:
+        unpolled, poll = (self._read(field)[self.order] for field in (UNPOLLED, POLLED))
+        return JointMove(self.units, self.prior, unpolled, poll)
+
+    def _sweep(self, rounds: int, *, everything: bool = True) -> None:
         # Given a row's logits, the sum of its Poisson means is gamma. An absent group's level is arbitrary.
         people = self.units.by_group[:, :, None]
         log_mean = self.units.blocks[:, LOG_MEAN].reshape(*people.shape[:2], -1, WIDTH, copy=False)
@@ -127,31 +138,30 @@ class GreinerQuinnChain(Chain):
         level = self.rng.standard_gamma(np.maximum(people, 1))
         log_mean += np.log(level / np.exp(log_mean).sum(axis=2, keepdims=True))
         state = self.units, self.population, self.prior, self.sums, self.forest, self.space, self.plan
-        run(*state, rounds, learning, everything, new_stream(self.rng), self.rng)
+        run(*state, rounds, everything, new_stream(self.rng), self.rng)
 
     def _make_plan(self, weight: float) -> None:
         """Take the present state into the typical one, and fit the cycles and the moves to that."""
         self.typical += weight * (self.units.blocks[:, UNPOLLED] + 0.1 - self.typical)
         self.curvature += weight * (self.population.cell_precision.diagonal()[:, None] - self.curvature)
         self.forest.costs[:] = -np.log(self.typical + self.typical**2 / self.curvature).mean(axis=2)
-        cost = self.forest.costs.mean(axis=0).reshape(self.family.data.shape[1:])
-        loosest = (cost == cost.min(axis=1, keepdims=True)) | (cost == cost.min(axis=0))
         prior_share = (self.curvature / (self.curvature + self.typical)).mean(axis=(0, 2))
         self.plan = Plan(
-            slid=np.flatnonzero(~loosest & self.few),
-            reach=self.reach,
-            stretched=np.flatnonzero(prior_share > 0.25),
+            stretched=np.flatnonzero((prior_share > 0.25) & (self.joint is None)),
             stretch_every=32 if self.few else 2,
             precision_every=4 if self.few else 1,
         )
 
     def _lengthen(self, counts: np.ndarray) -> None:
-        """Double the rounds in a draw while successive draws of some cell's total stay alike."""
+        """Double the moves in a draw while successive draws of some cell's total stay alike."""
         self.recent[(self.made - 1) % _WINDOW] = counts
-        if self.made % _WINDOW == 0:
-            jumps = (np.diff(self.recent, axis=0) ** 2).mean(axis=0)
-            if (jumps < self.recent.var(axis=0)).any():
-                self.rounds = min(2 * self.rounds, self.most_rounds)
+        if self.made % _WINDOW:
+            return
+        if self.joint and np.mean(self.joint.accepted[-_WINDOW:]) < _FEWEST_ACCEPTED:
+            self.joint = None
+        jumps = (np.diff(self.recent, axis=0) ** 2).mean(axis=0)
+        if (jumps < self.recent.var(axis=0)).any():
+            self.rounds = min(2 * self.rounds, self.most_rounds)
 
     def _coefficients(self) -> dict[str, np.ndarray]:
         _, groups, outcomes = self.family.data.shape

@@ -1,4 +1,4 @@
-"""Which moves to try on a block's tables,.
+"""Which moves to try on a block's tables.
 
 A cycle is a closed path of cells that alternately gain and lose people, which keeps both margins. It is
 stored as its length, then its cells, a gaining one first. Each cell outside a spanning tree of the rows and
@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ei_bayes.numerics.lanes import routine
+from ei_bayes.numerics.jit import lane_routine
 
-PARENT, DEPTH, LINK = range(3)
+PARENT, DEPTH, LINK, ORDER = range(4)
 
 
 class Forest(NamedTuple):
@@ -27,9 +27,14 @@ class Forest(NamedTuple):
     tree: np.ndarray
 
 
+def new_tree(nodes: int) -> np.ndarray:
+    """Space for each node's PARENT, DEPTH and LINK (the cell to its parent), and the ORDER of joining."""
+    return np.zeros((ORDER + 1, nodes), dtype=np.int64)
+
+
 def new_forest(blocks: int, groups: int, outcomes: int, blur: float) -> Forest:
     """A forest whose costs are yet to be filled in."""
-    cells, tree = groups * outcomes, np.zeros((3, groups + outcomes), dtype=np.int64)
+    cells, tree = groups * outcomes, new_tree(groups + outcomes)
     return Forest(np.zeros((blocks, cells)), blur, groups, np.zeros(cells), np.zeros(cells), tree)
 
 
@@ -38,22 +43,27 @@ def room_for(groups: int, outcomes: int, *shape: int) -> np.ndarray:
     return np.zeros((*shape, 1 + 2 * min(groups, outcomes)), dtype=np.int64)
 
 
-@routine
+@lane_routine
 def _draw_errors(forest: Forest, rng: np.random.Generator) -> None:
     for cell in range(len(forest.errors)):
         forest.errors[cell] = forest.blur * rng.random()
 
 
-@routine
+@lane_routine
 def _grow_tree(forest: Forest, block: int) -> None:
-    """Find a block's cheapest spanning tree, by Prim's method. Nodes are the rows, then the columns."""
-    tree, cost, groups, nodes = forest.tree, forest.cost, forest.groups, forest.tree.shape[1]
-    for cell in range(len(cost)):
-        cost[cell] = forest.costs[block, cell] + forest.errors[cell]
+    for cell in range(len(forest.cost)):
+        forest.cost[cell] = forest.costs[block, cell] + forest.errors[cell]
+    grow_tree(forest.tree, forest.cost, forest.groups)
+
+
+@lane_routine
+def grow_tree(tree: np.ndarray, cost: np.ndarray, groups: int) -> None:
+    """Find the cheapest spanning tree, by Prim's method. Nodes are the rows, then the columns."""
+    nodes = tree.shape[1]
     for node in range(nodes):
         tree[DEPTH, node] = tree[LINK, node] = -1
     tree[DEPTH, 0] = newest = 0
-    for _ in range(nodes - 1):
+    for place in range(1, nodes):
         best, lowest = -1, np.inf
         for node in range(nodes):
             if tree[DEPTH, node] >= 0:
@@ -64,11 +74,11 @@ def _grow_tree(forest: Forest, block: int) -> None:
                     tree[LINK, node], tree[PARENT, node] = cell, newest
             if tree[LINK, node] >= 0 and (best < 0 or cost[tree[LINK, node]] < lowest):
                 best, lowest = node, cost[tree[LINK, node]]
-        newest = best
+        tree[ORDER, place] = newest = best
         tree[DEPTH, best] = tree[DEPTH, tree[PARENT, best]] + 1
 
 
-@routine
+@lane_routine
 def _close_cycle(cycle: np.ndarray, tree: np.ndarray, groups: int, row: int, column: int) -> None:
     """Write the cycle that a cell outside the tree closes, by climbing from its row and from its column."""
     gains, losses, first, second = 1, 0, row, groups + column
@@ -86,12 +96,12 @@ def _close_cycle(cycle: np.ndarray, tree: np.ndarray, groups: int, row: int, col
     cycle[0] = gains + losses
 
 
-@routine
+@lane_routine
 def _another(index: int, count: int, rng: np.random.Generator) -> int:
     return (index + 1 + int(rng.random() * (count - 1))) % count
 
 
-@routine
+@lane_routine
 def choose_cycles(cycles: np.ndarray, forest: Forest, rng: np.random.Generator) -> None:
     """Write each block's tree's cycles, and last a random 2x2 one, lest zeros cut some tables off."""
     tree, groups = forest.tree, forest.groups
@@ -110,19 +120,3 @@ def choose_cycles(cycles: np.ndarray, forest: Forest, rng: np.random.Generator) 
         square = 4, r * outcomes + c, r * outcomes + d, s * outcomes + d, s * outcomes + c
         for place in range(5):
             cycles[b, move, place] = square[place]
-
-
-@routine
-def cycles_through(cycles: np.ndarray, cell: int, forest: Forest, rng: np.random.Generator) -> None:
-    """Write each block's cheapest cycle from one cell, or now and then its cheapest by a random neighbour."""
-    outcomes = forest.tree.shape[1] - forest.groups
-    row, column = divmod(cell, outcomes)
-    _draw_errors(forest, rng)
-    if rng.random() < 0.3:
-        neighbour = _another(column, outcomes, rng)
-        for c in range(outcomes):
-            forest.errors[row * outcomes + c] = 0.0 if c == neighbour else 1e3
-    forest.errors[cell] = np.inf
-    for b in range(len(cycles)):
-        _grow_tree(forest, b)
-        _close_cycle(cycles[b], forest.tree, forest.groups, row, column)

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ei_bayes.numerics.lanes import as_lanes, filled, inlined, routine, total
+from ei_bayes.numerics.jit import lane_inlined, lane_routine
+from ei_bayes.numerics.lanes import as_lanes, filled, total
 from ei_bayes.sampling.greiner_quinn.state import LOG_MEAN, Population, Prior, Units
 
 
@@ -27,7 +28,7 @@ class Sums(NamedTuple):
     """(3, logit, logit)."""
 
 
-@routine
+@lane_routine
 def add_up(sums: Sums, units: Units, with_squares: bool) -> None:
     """Fill in ``cross``, and ``squares`` if asked."""
     blocks, design, partial = as_lanes(units.blocks), as_lanes(units.design), as_lanes(sums.partial)
@@ -52,7 +53,7 @@ def add_up(sums: Sums, units: Units, with_squares: bool) -> None:
             sums.squares[i, j] = total(partial[terms + i, j])
 
 
-@routine
+@lane_routine
 def _cholesky(matrix: np.ndarray) -> None:
     for j in range(len(matrix)):
         inverse = 1.0
@@ -65,7 +66,7 @@ def _cholesky(matrix: np.ndarray) -> None:
             matrix[i, j] = value * inverse
 
 
-@routine
+@lane_routine
 def update_coefficients(
     population: Population, prior: Prior, sums: Sums, memory: float, rng: np.random.Generator
 ) -> None:
@@ -98,12 +99,12 @@ def update_coefficients(
                 step[k] -= factor[i, k] * step[i]
 
 
-@routine
+@lane_routine
 def _noise(memory: float, rng: np.random.Generator) -> float:
     return np.sqrt(1 - memory * memory) * rng.standard_normal() if memory > -1 else 0.0
 
 
-@routine
+@lane_routine
 def _next_chi(old: float, degrees: float, memory: float, rng: np.random.Generator) -> float:
     """A Metropolis-Hastings step for a chi variable, proposed as if it were normal with variance one half."""
     centre = np.sqrt(degrees - 0.5)
@@ -113,7 +114,7 @@ def _next_chi(old: float, degrees: float, memory: float, rng: np.random.Generato
     return new if new > 0 and gain + rng.standard_exponential() > 0 else old
 
 
-@routine
+@lane_routine
 def update_precision(
     population: Population, prior: Prior, sums: Sums, memory: float, rng: np.random.Generator
 ) -> None:
@@ -161,7 +162,7 @@ def update_precision(
             precision[i, j] = precision[j, i] = _dot(product[i], product[j], 0, logits)
 
 
-@inlined
+@lane_inlined
 def _dot(first: np.ndarray, second: np.ndarray, start: int, stop: int) -> float:
     value = 0.0
     for k in range(np.uint64(start), np.uint64(stop)):

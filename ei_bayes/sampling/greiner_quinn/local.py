@@ -7,8 +7,10 @@ momentum. With the reflections in :mod:`.gibbs`, shifts of all the units togethe
 
 import numpy as np
 
-from ei_bayes.numerics.lane_math import exp, log, log_factorial, normal_pair
-from ei_bayes.numerics.lanes import Lanes, filled, floor, inlined, routine, sqrt, uniform, where
+from ei_bayes.numerics.elementary import exp, log
+from ei_bayes.numerics.jit import lane_inlined, lane_routine
+from ei_bayes.numerics.lane_math import log_factorial, minimum, normal_pair
+from ei_bayes.numerics.lanes import Lanes, filled, floor, sqrt, uniform, where
 from ei_bayes.sampling.greiner_quinn.state import (
     CHANGE,
     ENERGY,
@@ -32,7 +34,7 @@ _STRIDE = 1.0
 _ANGLE = 1.3
 
 
-@routine
+@lane_routine
 def draw_momenta(block: np.ndarray, stream: np.ndarray) -> None:
     """Draw every cell's momenta, fraction of a person and energy."""
     cells = block.shape[1]
@@ -44,15 +46,15 @@ def draw_momenta(block: np.ndarray, stream: np.ndarray) -> None:
         block[MOMENTUM, cell], block[MOMENTUM, min(cell + 1, cells - 1)] = normal_pair(stream)
 
 
-@inlined
-def carried(block: np.ndarray, cell_precision: np.ndarray, cell: int, change: Lanes) -> Lanes:
+@lane_inlined
+def _carried(block: np.ndarray, cell_precision: np.ndarray, cell: int, change: Lanes) -> Lanes:
     """The factor by which a cell's mean follows a change of its count. The opposite change undoes it."""
     cushioned = block[UNPOLLED, cell] + block[POLLED, cell] + (cell_precision[cell, cell] + 0.5)
     return (cushioned + change) / cushioned
 
 
-@inlined
-def cycle_gain(block: np.ndarray, work: np.ndarray, cell_precision: np.ndarray, cycle: np.ndarray) -> Lanes:
+@lane_inlined
+def _cycle_gain(block: np.ndarray, work: np.ndarray, cell_precision: np.ndarray, cycle: np.ndarray) -> Lanes:
     """The gain in log density from the CHANGE of each count and the SHIFT of each log mean in a cycle."""
     gain = filled(0.0)
     for place in range(cycle[0]):
@@ -73,9 +75,9 @@ def cycle_gain(block: np.ndarray, work: np.ndarray, cell_precision: np.ndarray, 
     return gain
 
 
-@inlined
-def take_cycle(block: np.ndarray, work: np.ndarray, cycle: np.ndarray, accept: Lanes) -> None:
-    """Make the move that :func:`cycle_gain` weighed, in the accepted lanes."""
+@lane_inlined
+def _take_cycle(block: np.ndarray, work: np.ndarray, cycle: np.ndarray, accept: Lanes) -> None:
+    """Make the move that :func:`_cycle_gain` weighed, in the accepted lanes."""
     for place in range(cycle[0]):
         cell = cycle[1 + place]
         block[UNPOLLED, cell] += where(accept, work[CHANGE, place], 0.0)
@@ -84,17 +86,17 @@ def take_cycle(block: np.ndarray, work: np.ndarray, cycle: np.ndarray, accept: L
         block[LOG_FACTORIAL, cell] = where(accept, work[NEW_FACTORIAL, place], block[LOG_FACTORIAL, cell])
 
 
-@inlined
+@lane_inlined
 def _room(block: np.ndarray, cycle: np.ndarray, side: int) -> Lanes:
     """The smallest count among a cycle's gaining (side 0) or losing (side 1) cells."""
     least = block[UNPOLLED, cycle[1 + side]]
     for place in range(side + 2, cycle[0], 2):
         count = block[UNPOLLED, cycle[1 + place]]
-        least = where(count < least, count, least)
+        least = minimum(count, least)
     return least
 
 
-@routine
+@lane_routine
 def move_tables(
     block: np.ndarray,
     work: np.ndarray,
@@ -122,17 +124,17 @@ def move_tables(
         step = floor(position)
         for place in range(cycle[0]):
             change = step if place % 2 == 0 else 0 - step
-            ratio = carried(block, cell_precision, cycle[1 + place], change) if carry else filled(1.0)
+            ratio = _carried(block, cell_precision, cycle[1 + place], change) if carry else filled(1.0)
             work[CHANGE, place], work[RATIO, place], work[SHIFT, place] = change, ratio, log(ratio)
         jacobian = log(factor * shrink * shrink)
-        energy = block[ENERGY, cell] + cycle_gain(block, work, cell_precision, cycle) + jacobian
-        take_cycle(block, work, cycle, energy > 0)
+        energy = block[ENERGY, cell] + _cycle_gain(block, work, cell_precision, cycle) + jacobian
+        _take_cycle(block, work, cycle, energy > 0)
         block[ENERGY, cell] = where(energy > 0, energy, block[ENERGY, cell])
         block[FRACTION, cell] = where(energy > 0, position - step, fraction)
         block[STEP, cell] *= where(energy > 0, 1.0, -1.0)
 
 
-@routine
+@lane_routine
 def move_log_means(block: np.ndarray, work: np.ndarray, cell_precision: np.ndarray) -> None:
     """Take a leapfrog step in each log mean. For a normal density it is an exact rotation by ``_ANGLE``."""
     kick, drift, cells = np.tan(_ANGLE / 2), np.sin(_ANGLE), len(cell_precision)

@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ei_bayes.numerics.lanes import Lanes, filled, inlined, routine
+from ei_bayes.numerics.jit import lane_inlined, lane_routine
+from ei_bayes.numerics.lanes import Lanes, filled
 
 # A block is an array (field, cell). STEP and FRACTION serve the cycle that starts at the cell.
 UNPOLLED, POLLED, LOG_MEAN, MEAN, LOG_FACTORIAL, MOMENTUM, STEP, FRACTION, ENERGY = range(9)
@@ -55,7 +56,7 @@ class Prior(NamedTuple):
     psi: float
 
 
-@routine
+@lane_routine
 def expand(population: Population) -> None:
     """Bring the cells' precision and pull into line with the logits' parameters."""
     precision, cell_precision = population.precision, population.cell_precision
@@ -78,7 +79,7 @@ def expand(population: Population) -> None:
     expand_pull(population)
 
 
-@routine
+@lane_routine
 def expand_pull(population: Population) -> None:
     """Bring the cells' pull into line with the coefficients."""
     coefficients, precision, cell_precision, cell_pull = population
@@ -93,7 +94,7 @@ def expand_pull(population: Population) -> None:
                     cell_pull[term, cell] += coefficients[term, i] * cell_precision[i + r, cell]
 
 
-@inlined
+@lane_inlined
 def pull_on(design: np.ndarray, cell_pull: np.ndarray, cell: int) -> Lanes:
     """The part of :func:`prior_slope` that comes from the prior mean, given one block's design."""
     pull = filled(cell_pull[0, cell])
@@ -102,7 +103,7 @@ def pull_on(design: np.ndarray, cell_pull: np.ndarray, cell: int) -> Lanes:
     return pull
 
 
-@inlined
+@lane_inlined
 def prior_slope(block: np.ndarray, pull: Lanes, cell_precision: np.ndarray, cell: int) -> Lanes:
     """The slope of minus the log prior in one cell's log mean."""
     slope = 0 - pull

@@ -9,8 +9,9 @@ shifts the centre, rescales ``P``, and keeps each log mean's standard score in t
 
 import numpy as np
 
-from ei_bayes.numerics.lane_math import exp, log
-from ei_bayes.numerics.lanes import as_lanes, filled, routine, sqrt, total, where
+from ei_bayes.numerics.elementary import exp, log
+from ei_bayes.numerics.jit import lane_routine
+from ei_bayes.numerics.lanes import as_lanes, filled, sqrt, total, where
 from ei_bayes.sampling.greiner_quinn.state import (
     LOG_MEAN,
     MEAN,
@@ -31,7 +32,7 @@ _MEMORY = -0.8
 type Newton = tuple[float, float, float, float, float, float]
 
 
-@routine
+@lane_routine
 def _evaluate(
     units: Units, cell: int, slots: np.ndarray, shift: float, precision: float, prior: tuple[float, ...]
 ) -> Newton:
@@ -73,7 +74,7 @@ def _evaluate(
     return total(density) + log_prior, along_first, along_second, first, cross, second
 
 
-@routine
+@lane_routine
 def _log_proposal(at: Newton, shift: float, scale: float) -> float:
     _, along_first, along_second, first, cross, second = at
     miss = (first * shift + cross * scale - (1 - _MEMORY) * along_first) ** 2
@@ -81,7 +82,7 @@ def _log_proposal(at: Newton, shift: float, scale: float) -> float:
     return np.log(first * second) - 0.5 * miss / (1 - _MEMORY**2)
 
 
-@routine
+@lane_routine
 def stretch(
     units: Units, population: Population, prior: Prior, cell: int, slots: np.ndarray, rng: np.random.Generator
 ) -> None:

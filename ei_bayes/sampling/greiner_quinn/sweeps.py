@@ -1,15 +1,16 @@
-"""The order of the moves. Each leaves the exact posterior invariant."""
+"""The order of the local moves. Each leaves the exact posterior invariant."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from ei_bayes.numerics.lane_math import exp, log_factorial
-from ei_bayes.numerics.lanes import as_lanes, kernel, routine, where
-from ei_bayes.sampling.greiner_quinn.cycles import Forest, choose_cycles, cycles_through
+from ei_bayes.numerics.elementary import exp
+from ei_bayes.numerics.jit import lane_kernel, lane_routine
+from ei_bayes.numerics.lane_math import log_factorial
+from ei_bayes.numerics.lanes import as_lanes, where
+from ei_bayes.sampling.greiner_quinn.cycles import Forest, choose_cycles
 from ei_bayes.sampling.greiner_quinn.gibbs import Sums, add_up, update_coefficients, update_precision
 from ei_bayes.sampling.greiner_quinn.local import draw_momenta, move_log_means, move_tables
-from ei_bayes.sampling.greiner_quinn.slide import slide
 from ei_bayes.sampling.greiner_quinn.state import (
     LOG_FACTORIAL,
     LOG_MEAN,
@@ -26,16 +27,11 @@ from ei_bayes.sampling.greiner_quinn.state import (
 from ei_bayes.sampling.greiner_quinn.stretch import stretch
 
 SWEEPS_PER_ROUND = 8
-_SLIDES_ACCEPTED = 0.4
 
 
 class Plan(NamedTuple):
     """How often each move is made. Warm-up settles it."""
 
-    slid: np.ndarray
-    """The cells that slide, once a round."""
-    reach: np.ndarray
-    """Each cell's factor on its slides' steps. Its sign is the direction of the next one."""
     stretched: np.ndarray
     """The cells that are stretched."""
     stretch_every: int
@@ -48,13 +44,10 @@ class Space(NamedTuple):
 
     cycles: np.ndarray
     work: np.ndarray
-    slide_cycles: np.ndarray
-    trials: np.ndarray
-    by_cell: np.ndarray
     slots: np.ndarray
 
 
-@routine
+@lane_routine
 def _fill_caches(units: Units) -> None:
     blocks, by_group = as_lanes(units.blocks), as_lanes(units.by_group)
     outcomes = blocks.shape[2] // by_group.shape[1]
@@ -65,7 +58,7 @@ def _fill_caches(units: Units) -> None:
             blocks[b, LOG_FACTORIAL, cell] = log_factorial(blocks[b, UNPOLLED, cell])
 
 
-@routine
+@lane_routine
 def _sweep(
     units: Units, population: Population, space: Space, fresh: bool, carry: bool, stream: np.ndarray
 ) -> None:
@@ -82,7 +75,7 @@ def _sweep(
             move_log_means(blocks[b], work, population.cell_precision)
 
 
-@kernel
+@lane_kernel
 def run(
     units: Units,
     population: Population,
@@ -92,15 +85,11 @@ def run(
     space: Space,
     plan: Plan,
     rounds: int,
-    learning: float,
     everything: bool,
     stream: np.ndarray,
     rng: np.random.Generator,
 ) -> None:
-    """Run some rounds, on ``everything`` or on the tables alone.
-
-    ``learning`` is the rate at which the slides' reach adapts, which is zero after warm-up.
-    """
+    """Run some rounds, on ``everything`` or on the tables alone."""
     _fill_caches(units)
     expand(population)
     for sweep in range(rounds * SWEEPS_PER_ROUND):
@@ -121,12 +110,3 @@ def run(
         if sweep % plan.stretch_every == 0:
             for cell in plan.stretched:
                 stretch(units, population, prior, cell, space.slots, rng)
-        if sweep % SWEEPS_PER_ROUND == SWEEPS_PER_ROUND - 1:
-            for cell in plan.slid:
-                reach, cycles = plan.reach[cell], space.slide_cycles
-                cycles_through(cycles, cell, forest, rng)
-                taken = slide(
-                    units, population, prior, cycles, reach, space.trials, space.by_cell, stream, rng
-                )
-                size = min(abs(reach) * np.exp(learning * (taken - _SLIDES_ACCEPTED)), 3.0)
-                plan.reach[cell] = size if (reach > 0) == taken else -size
