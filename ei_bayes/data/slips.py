@@ -27,9 +27,13 @@ def check_units(rows: pd.DataFrame, units: pd.DataFrame) -> None:
             continue
         keys = pd.DataFrame({"rest": joined(units.drop(columns=column)), "key": labels})
         strays = strays.join(keys, on="unit")
-        strays["key"] = [_near(label, digits=is_area) or {""} for label in strays["key"]]
+        areas = set(map(loose_key, labels[labels.duplicated()].unique())) - {""} if is_area else set()
+        strays["key"] = [
+            _near(key, digits=is_area) | {area for area in areas if area in key} or {""}
+            for key in map(loose_key, strays["key"])
+        ]
         homes = keys.loc[short].reset_index(names="home")
-        homes["key"] = [_near(label) | {""} for label in homes["key"]]  # a blank could stand for any name
+        homes["key"] = [_near(loose_key(label)) | {""} for label in homes["key"]]  # a blank fits any name
         same = ["candidate", "line"] if is_area else ["candidate"]
         pairs = strays.explode("key").merge(homes.explode("key"), on=["rest", "key"])
         lacks = ~pd.MultiIndex.from_frame(pairs[["home", *same]]).isin(
@@ -44,7 +48,8 @@ def check_units(rows: pd.DataFrame, units: pd.DataFrame) -> None:
 def check_contest(name: str, rows: pd.DataFrame, everything: pd.DataFrame, names: np.ndarray) -> None:
     """Refuse a contest of nearly this ``name`` that is a single row, if one of the units here lacks it."""
     sizes = everything["contest"].value_counts()
-    close = [other for other in sizes.index[sizes == 1] if other != name and _near(other) & _near(name)]
+    keys = _near(loose_key(name))
+    close = [other for other in sizes.index[sizes == 1] if other != name and keys & _near(loose_key(other))]
     strays = everything[everything["contest"].isin(close) & (everything["votes"] > 0)]
     for _, stray in strays.iterrows():
         here, own = rows["unit"] == stray["unit"], rows["candidate"] == stray["candidate"]
@@ -53,10 +58,9 @@ def check_contest(name: str, rows: pd.DataFrame, everything: pd.DataFrame, names
             raise _misplaced(stray["candidate"], f"contest {stray['contest']!r}", home, "contest")
 
 
-def _near(name: str, *, digits: bool = False) -> set[str]:
+def _near(key: str, *, digits: bool = False) -> set[str]:
     """Keys that two names share if they are a character apart. By default, another digit is another name."""
-    key = loose_key(name)[-200:]
-    shorter = (key[:at] + key[at + 1 :] for at, mark in enumerate(key) if digits or not mark.isdigit())
+    shorter = (key[:at] + key[at + 1 :] for at, mark in enumerate(key[:200]) if digits or not mark.isdigit())
     return {key, *shorter} - {""}
 
 

@@ -178,6 +178,7 @@ def full_returns(modes):
         (0, "Lakee", ["all"], "unit 'Lakee / 1' is a single row, for 'A', and 'Lake / 1' lacks.*'county'"),
         (0, "Lke", ["early", "late"], "unit 'Lke / 1' is a single row"),
         (0, "Lake3", ["all"], "unit 'Lake3 / 1' is a single row"),
+        (0, "<b>Lake</b>", ["all"], "unit '<b>Lake</b> / 1' is a single row"),
         (0, "#Lake", ["all"], "unit '#Lake / 1' is a single row"),
         (0, None, ["early", "late"], "unit '1' is a single row"),
         (1, "1x", ["all"], "unit 'Lake / 1x' is a single row.*'precinct'"),
