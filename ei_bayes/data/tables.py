@@ -294,7 +294,7 @@ def _decode(raw: bytes, encoding: str | None, path: Path) -> str:
 
 
 def _from_text(path: Path, request: _Request, encoding: str | None) -> pd.DataFrame:
-    text = _decode(_unpack(path), encoding, path)
+    text = _decode(_unpack(path), encoding, path).rstrip().removesuffix("\n```")  # a pasted code block
     if not _FILLED_LINE.search(text):
         raise InputError(f"{path.name!r} is empty.")
 

@@ -25,6 +25,8 @@ def transitions(result: Any, scale: Scale = "count", *, ci_prob: float = 0.95) -
     from each group, n[g] rate[g, o] / m[o]. ``result`` is anything that :func:`ei_bayes.summary` takes.
     """
     check_choice("scale", scale, _QUANTITIES)
+    if getattr(result, "group_contrast", None) or getattr(result, "outcome_contrast", None):
+        raise InputError("Transitions need the rates themselves, not a contrast between them.")
     table = summary(result, ci_prob)
     by_group, by_outcome = (counts.sum(axis=0) for counts in counts_of(result))
     factor = np.ones((len(by_group), len(by_outcome)))

@@ -46,6 +46,7 @@ SPELLINGS = {
     "header repeated": lambda frame: csv(frame[:3]) + csv(frame[3:]),
     "units of measure": lambda frame: csv(frame).replace("\n", "\n,,people,people,votes,votes,per ha\n", 1),
     "footer": lambda frame: csv(frame) + "\nSource: Secretary of State, final, 2020\n* provisional\n",
+    "code block": lambda frame: f"```csv\n{csv(frame)}```\n",
     "other columns": lambda frame: csv(frame.assign(note="a, b").iloc[:, ::-1]),
 }
 

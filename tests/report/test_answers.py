@@ -172,6 +172,12 @@ def test_net_flows_match_parties_by_label_not_position():
         ei.net_flows(renamed)
 
 
+def test_a_contrast_has_no_transitions():
+    data = ei.simulate(30, random_seed=1).data
+    with pytest.raises(ei.InputError, match="not a contrast"):
+        ei.transitions(ei.regression.goodman(data).polarization(*data.groups[:2]))
+
+
 def test_side_by_side_repeats_each_methods_summary(election):
     results = {"fit": blurred(election), "Goodman": ei.regression.goodman(election.data)}
     table = ei.side_by_side(results, ci_prob=0.8)
