@@ -1,7 +1,7 @@
 """The scoreboard: any method's error, coverage and interval score against true tables, beside the peers'.
 
 python -m benchmarks.accuracy [METHOD ...] [--suites SUITE ...] [--resume FILE] [--draws N] [--chains N]
-[--detail]
+[--max-draws N] [--detail]
 
 A method is a model's name, the name of a function in ei.regression, or module:function for your own function
 from Margins to anything that ei.summary takes. "calibrated" is cross-validated: each case gets a prior that
@@ -178,9 +178,10 @@ def main() -> None:
     )
     parser.add_argument("--draws", type=int, help="per chain; by default models run until they converge")
     parser.add_argument("--chains", type=int)
+    parser.add_argument("--max-draws", type=int, help="per chain; where a model that has not converged stops")
     parser.add_argument("--detail", action="store_true", help="also score the cells by verdict")
     given = parser.parse_args()
-    sampling = {name: getattr(given, name) for name in ("draws", "chains") if getattr(given, name)}
+    sampling = {name: value for name in ("draws", "chains", "max_draws") if (value := getattr(given, name))}
     for suite in given.suites:
         records = {method: run(method, suite, given.resume, **sampling) for method in given.methods}
         rows = {method: tally(found) for method, found in records.items()}

@@ -2,16 +2,17 @@
 
 import sys
 import time
+import warnings
 
 import numpy as np
-from scipy import optimize, special
-from scipy.stats import qmc
+from scipy import optimize, special, stats
 
 import ei_bayes as ei
-from benchmarks.cases import louisiana
+from benchmarks.cases import louisiana, new_zealand
 from benchmarks.classic_cases import corona, two_by_two
-from ei_bayes.models.king_line import draw_on_line, line_logp
-from ei_bayes.models.king_plane import frames_of, walk
+from ei_bayes.models.family import declaration_of, each_draw
+from ei_bayes.models.king_cube import truncate
+from ei_bayes.models.king_line import line_logp
 from ei_bayes.results.draws import family_of, select_draws, stacked
 
 # The two rates and their standard errors from R's ei 1.3-3.
@@ -24,8 +25,7 @@ SETTINGS = {"random_seed": 1, "progressbar": False, "cores": 1}
 
 def rates_at_mode(data: ei.Margins) -> np.ndarray:
     """The two rates with the parameters fixed at the posterior mode, in the coordinates that R's ei uses."""
-    people, votes = data.group_counts[None].astype(float), data.outcome_counts[None, :, 0].astype(float)
-    units = len(data.units)
+    family, rng = declaration_of(ei.models.king(data)).family, np.random.default_rng(0)
 
     def unpack(phi: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         scale = np.exp(phi[None, 2:4])
@@ -33,15 +33,15 @@ def rates_at_mode(data: ei.Margins) -> np.ndarray:
 
     def loss(phi: np.ndarray) -> float:
         location, scale, rho = unpack(phi)
-        logp = line_logp(location, np.zeros((1, 2, 0)), scale, rho, np.zeros((units, 0)), people, votes)[0]
+        logp = line_logp(location, np.zeros((1, 2, 0)), scale, rho, family.lines)[0]
         return (
             2 * (scale**2).sum() + 2 * phi[4] ** 2 + ((location - location.clip(0, 1)) ** 2).sum() - logp[0]
         )
 
-    location, (scale,), (rho,) = unpack(optimize.minimize(loss, [0, 0, -1.2, -1.2, 0]).x)
-    given = (np.tile(location, (units, 1)), scale, rho, people[0], votes[0])
-    rates = np.mean([draw_on_line(*given, np.full(units, u)) for u in (np.arange(100) + 0.5) / 100], axis=0)
-    return np.average(rates, axis=0, weights=people[0])
+    location, scale, rho = unpack(optimize.minimize(loss, [0, 0, -1.2, -1.2, 0]).x)
+    mode = {"location": location, "scale": scale, "correlation": rho[None]}
+    rates = np.mean([family.complete(mode, rng)["unit_rate"][..., 0] for _ in range(5000)], axis=0)
+    return np.average(rates, axis=0, weights=data.group_counts)
 
 
 def reference() -> None:
@@ -53,9 +53,9 @@ def reference() -> None:
 
 
 def timed(name: str, data: ei.Margins, model: str, **options: object) -> None:
-    """Print the CPU seconds of a default fit, once a short one on a few of the units has compiled it."""
-    few = data.select(np.arange(len(data.units)) % (len(data.units) // 20) == 0)
-    ei.fit(few, model, **SETTINGS | options)
+    """Print the CPU seconds of a default fit, once a short one has compiled it."""
+    with warnings.catch_warnings(action="ignore", category=ei.ConvergenceWarning):
+        ei.fit(data, model, **SETTINGS | options | {"draws": 1, "tune": 1, "chains": 1})
     start = time.process_time()
     verdict = ei.record_of(ei.fit(data, model, **SETTINGS | options))["convergence"]
     print(f"{name}: {time.process_time() - start:.1f} CPU s. {verdict['sentence']}", flush=True)
@@ -65,32 +65,40 @@ def speed() -> None:
     timed("south_registration", two_by_two("south_registration"), "king")
     timed("louisiana_turnout", two_by_two("louisiana_turnout"), "king")
     timed("corona, 2x4", corona(), "king")
+    timed("Caddo, 3x3", louisiana("Caddo").data, "king")
+    timed("Caddo, iterative", louisiana("Caddo").data, "king", iterative=True)
+    timed("Louisiana, iterative", louisiana().data, "king", iterative=True)
+    timed("NZ_2014-01, iterative", new_zealand("NZ_2014-01").data, "king", iterative=True)
 
 
 def large() -> None:
-    timed("Caddo, 3x3", louisiana("Caddo").data, "king")
-    timed("Caddo, iterative", louisiana("Caddo").data, "king", iterative=True)
+    timed("Louisiana, 3x3", louisiana().data, "king")
+    timed("NZ_2014-01", new_zealand("NZ_2014-01").data, "king")
+
+
+def exact_log_mass(mean: np.ndarray, covariance: np.ndarray, nodes: int = 600) -> float:
+    """The log mass of a trivariate normal on the unit cube, by quadrature over its first two coordinates."""
+    points, weights = special.roots_sh_legendre(nodes)
+    grid, head = np.stack(np.meshgrid(points, points), axis=-1), covariance[:2, :2]
+    slope = np.linalg.solve(head, covariance[:2, 2])
+    last, sd = mean[2] + (grid - mean[:2]) @ slope, np.sqrt(covariance[2, 2] - slope @ covariance[:2, 2])
+    last = np.minimum(last, 1 - last)
+    near, far = special.log_ndtr(last / sd), special.log_ndtr((last - 1) / sd)
+    terms = stats.multivariate_normal(mean[:2], head).logpdf(grid) + near + np.log1p(-np.exp(far - near))
+    return special.logsumexp(terms, b=np.outer(weights, weights))
 
 
 def mass() -> None:
-    """How far expectation propagation is from the cube's mass on Caddo, and how far that moves the rates."""
-    data = louisiana("Caddo").data
-    fit = ei.fit(data, "king", **SETTINGS)
-    family, draws = family_of(fit), stacked(select_draws(fit, 250, 1))
-    levels = qmc.Sobol(3, rng=0).random_base2(12)
-    nobody = np.zeros(levels.shape)  # with no count to meet, the walk's mean weight is the cube's mass
-    errors = np.empty((len(draws["rate"]), len(data.outcomes)))
-    for row in range(len(errors)):
-        means, covariances = family.normals({name: values[row] for name, values in draws.items()})
-        for c, covariance in enumerate(covariances):
-            frames, (log_mass,) = frames_of(means[c, :1], covariance)
-            weights = walk(frames, nobody, nobody[:, 0].copy(), levels, np.empty(levels.shape), False)
-            errors[row, c] = log_mass - special.logsumexp(weights, b=1 / len(levels))
-    weights = special.softmax(len(data.units) * errors, axis=0)[:, None, :]
-    rate = draws["rate"]
-    shift = ((weights * rate).sum(axis=0) - rate.mean(axis=0)) / rate.std(axis=0)
-    print(f"error in the log mass: median {np.median(abs(errors)):.1e}, largest {abs(errors).max():.1e}")
-    print(f"reweighting to the exact mass moves a rate by at most {abs(shift).max():.3f} posterior sd")
+    """The error in the cube's log mass, times the units, over the posterior. Only its spread moves a rate."""
+    for case in (louisiana("Caddo"), louisiana()):
+        with warnings.catch_warnings(action="ignore", category=ei.ConvergenceWarning):
+            fit = ei.fit(case.data, "king", draws=200, chains=1, **SETTINGS)
+        family, errors = family_of(fit), []
+        for draw in each_draw(stacked(select_draws(fit, 40, 1))):
+            each = zip(draw["location"], family.normals(draw)[1], strict=True)
+            errors.append([truncate(mean[None], cov)[0][0] - exact_log_mass(mean, cov) for mean, cov in each])
+        spread = len(case.data.units) * np.std(errors, axis=0).max()
+        print(f"{case.name}: largest error {np.abs(errors).max():.1e}; sd in the log posterior {spread:.3f}")
 
 
 if __name__ == "__main__":

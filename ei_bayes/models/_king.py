@@ -7,23 +7,24 @@ from typing import Any, ClassVar
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from scipy.stats import qmc
 
 from ei_bayes.data.design import code_covariates
 from ei_bayes.data.margins import Margins
 from ei_bayes.errors import InputError
 from ei_bayes.models.family import Draw, Family, declare
 from ei_bayes.models.kernel_op import KernelOp
-from ei_bayes.models.king_line import draw_on_line, line_log_likelihood, line_logp
-from ei_bayes.models.king_plane import cube_logp, plane_log_likelihood
+from ei_bayes.models.king_cube import cube_logp
+from ei_bayes.models.king_line import draw_on_lines, line_log_likelihood, line_logp, lines_of
 from ei_bayes.models.king_priors import Centred, Location, correlation_from, partial_shapes
+from ei_bayes.models.king_walk import plane_log_likelihood
 from ei_bayes.models.priors import merge_priors
 from ei_bayes.models.truncated import draw_in_cube
+from ei_bayes.numerics.lanes import WIDTH
 
 PRIORS = {"location_tail_variance": 0.5, "scale_sd": 0.5, "fisher_z_sd": 0.5, "slope_sd": 0.5}
 
 
-def king(data: Margins, *, priors: Mapping[str, Any] | None = None, iterative: bool = False) -> pm.Model:
+def king(data: Margins, priors: Mapping[str, Any] | None = None, *, iterative: bool = False) -> pm.Model:
     """King's (1997) model: each unit's rates are normal, truncated to the unit cube.
 
     For one outcome, with x the unit's group shares and z its standardised covariates::
@@ -65,10 +66,6 @@ def king(data: Margins, *, priors: Mapping[str, Any] | None = None, iterative: b
     count = len(family.comparisons)
 
     with pm.Model(coords=data.coords | coords | ({"term": terms} if terms else {})) as model:
-        people = pm.Data("people", family.people, dims=("comparison", "unit", "part"))
-        votes = pm.Data("votes", family.votes, dims=("comparison", "unit"))
-        design = pm.Data("design", family.design)
-
         scale = pm.HalfNormal("scale", prior["scale_sd"], dims=("comparison", "part"))
         if size == 2:
             rho = pt.tanh(pm.Normal("fisher_z", 0, prior["fisher_z_sd"], dims="comparison"))
@@ -91,8 +88,12 @@ def king(data: Margins, *, priors: Mapping[str, Any] | None = None, iterative: b
             slope = pm.Normal("slope", 0, prior["slope_sd"], dims=("comparison", "part", "term"))
 
         if size == 2:
-            logp = KernelOp(line_logp, 4)(location, slope, scale, rho, design, people, votes)[0].sum()
+            lines = pm.Data("lines", family.lines)
+            logp = KernelOp(line_logp, 4)(location, slope, scale, rho, lines)[0].sum()
         else:
+            people = pm.Data("people", family.people, dims=("comparison", "unit", "part"))
+            votes = pm.Data("votes", family.votes, dims=("comparison", "unit"))
+            design = pm.Data("design", family.design)
             position = pm.Uniform("position", 0, 1, dims=("comparison", "unit", "part"))
             rates, widths = rates_at(position, people, votes, size, pt)
             means = location[:, None, :] + (slope[:, None] * design[:, None, :]).sum(axis=-1)
@@ -120,6 +121,15 @@ def rates_at(position: Any, people: Any, votes: Any, size: int, xp: Any = np) ->
         rates.append(lower + position[..., k] * widths[-1])
         left = left - people[..., k] * rates[-1]
     return xp.stack(rates, axis=-1), xp.stack(widths, axis=-1)
+
+
+def _covariance_of(draw: Draw) -> np.ndarray:
+    """The (..., part, part) covariances, from the scales and each pair's correlation."""
+    scale = draw["scale"]
+    later, earlier = np.tril_indices(scale.shape[-1], -1)
+    correlation = np.ones((*scale.shape, scale.shape[-1]))
+    correlation[..., later, earlier] = correlation[..., earlier, later] = draw["correlation"]
+    return correlation * scale[..., :, None] * scale[..., None, :]
 
 
 class King(Family):
@@ -167,18 +177,18 @@ class King(Family):
             people = np.stack([people.T[..., 0], self.data.totals - people.T[..., 0]], axis=-1)
         return np.repeat(people, len(self.votes) // len(people), axis=0).astype(float, order="C")
 
-    def means(self, draw: Draw) -> np.ndarray:
-        """The untruncated means, (comparison, unit, part)."""
-        means = np.repeat(draw["location"][:, None, :], len(self.design), axis=1)
-        return means + self.design @ draw["slope"].mT if self.options["coding"] else means
+    @cached_property
+    def lines(self) -> np.ndarray:
+        """With two parts, each comparison's units in blocks."""
+        return np.array([lines_of(*pair, self.design) for pair in zip(self.people, self.votes, strict=True)])
+
+    def slopes(self, draw: Draw) -> np.ndarray:
+        """The (..., part, term) slopes, of which there may be none."""
+        return draw["slope"] if self.options["coding"] else np.empty((*draw["location"].shape, 0))
 
     def normals(self, draw: Draw) -> tuple[np.ndarray, np.ndarray]:
-        """Those means, and the covariances, (comparison, part, part)."""
-        means = self.means(draw)
-        later, earlier = np.tril_indices(means.shape[2], -1)
-        correlation = np.ones((len(means), means.shape[2], means.shape[2]))
-        correlation[:, later, earlier] = correlation[:, earlier, later] = draw["correlation"]
-        return means, correlation * draw["scale"][:, :, None] * draw["scale"][:, None, :]
+        """The untruncated (comparison, unit, part) means and (comparison, part, part) covariances."""
+        return draw["location"][:, None, :] + self.design @ self.slopes(draw).mT, _covariance_of(draw)
 
     def table(self, rates: np.ndarray) -> np.ndarray:
         """The comparisons' (comparison, unit, part) rates as (unit, group, outcome)."""
@@ -198,9 +208,9 @@ class King(Family):
         if len(self.parts) > 2:
             rates = self.on_plane(rates_at(draw["position"], self.people, self.votes, len(self.parts))[0])
         else:
-            rhos, levels = draw["correlation"][:, 0], rng.random(self.votes.shape)
-            each = zip(self.means(draw), draw["scale"], rhos, self.people, self.votes, levels, strict=True)
-            rates = np.array([draw_on_line(*comparison) for comparison in each])
+            rates, levels = np.empty(self.people.shape), rng.random((*self.lines.shape[:2], 2, WIDTH))
+            given = draw["location"], self.slopes(draw), draw["scale"], draw["correlation"].ravel()
+            draw_on_lines(*given, self.lines, levels, rates)
         return {"unit_rate": self.table(rates)}
 
     def log_likelihood(self, draws: Draw, rng: np.random.Generator) -> np.ndarray:
@@ -210,27 +220,12 @@ class King(Family):
                 "it gives no probability to a unit's counts as a whole. To compare it with other models, "
                 "fit them all to two outcomes (one and the rest), without iterative=True."
             )
-        people, votes, size = self.people[0], self.votes[0], len(self.parts)
-        logp = np.empty((len(draws["location"]), len(votes)))
-        order = np.argsort(people.sum(axis=0))
-        power = int(np.clip(np.log2(2e7 / logp.size), 4, 12))
-        points, offsets = qmc.Sobol(size, rng=rng).random_base2(power), rng.random(people.shape)
-        for row in range(len(logp)):
-            draw = {name: values[row] for name, values in draws.items()}
-            (means,), (covariance,) = self.normals(draw)
-            if size == 2:
-                rho = draw["correlation"][0, 0]
-                logp[row] = line_log_likelihood(means, draw["scale"][0], rho, people, votes)
-            else:
-                logp[row] = plane_log_likelihood(
-                    means[: None if self.options["coding"] else 1].take(order, axis=1),
-                    covariance[np.ix_(order, order)],
-                    people.take(order, axis=1),
-                    votes,
-                    points,
-                    offsets,
-                )
-        return logp
+        units = self.people[0], self.votes[0], self.design
+        means = draws["location"][:, 0], self.slopes(draws)[:, 0]
+        if len(self.parts) == 2:
+            spreads = draws["scale"][:, 0], draws["correlation"].ravel()
+            return line_log_likelihood(list(zip(*means, *spreads, strict=True)), *units)
+        return plane_log_likelihood(list(zip(*means, _covariance_of(draws)[:, 0], strict=True)), *units, rng)
 
     def _fresh(self, draw: Draw, rng: np.random.Generator) -> np.ndarray:
         return np.array([draw_in_cube(*normal, rng) for normal in zip(*self.normals(draw), strict=True)])

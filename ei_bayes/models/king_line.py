@@ -1,18 +1,25 @@
 """King's model for two groups, where a unit's rates lie on a line and integrate out (King 1997, appendix D).
 
-A *normal* here is the tuple (mean 1, mean 2, sd 1, sd 2, correlation). A *score* is a log probability
-followed by its five derivatives in that order. ``people`` is (comparison, unit, 2) and ``votes`` is
-(comparison, unit), both floats.
+A *normal* here is the tuple (mean 1, mean 2, sd 1, sd 2, correlation), and its last three are its *spread*.
+A *score* is a log probability followed by its five derivatives in that order. Units come a block of lanes at
+a time, from :func:`lines_of`.
 """
 
 import math
 
 import numpy as np
 
-from ei_bayes.models.truncated import LOG_ROOT_2PI, NEGLIGIBLE, density, interval, kernel, quantile, tail
+from ei_bayes.models.truncated import LOG_ROOT_2PI, NEGLIGIBLE, interval, quantile
+from ei_bayes.numerics.elementary import exp, log
+from ei_bayes.numerics.jit import kernel, lane_inlined, lane_kernel, lane_routine
+from ei_bayes.numerics.lane_math import all_below, clip, maximum, minimum
+from ei_bayes.numerics.lanes import WIDTH, Lanes, absolute, as_lanes, filled, pack, sqrt, total, where
 
-type Normal = tuple[float, float, float, float, float]
-type Score = tuple[float, float, float, float, float, float]
+type Normal = tuple[Lanes, Lanes, float, float, float]
+type Spread = tuple[float, float, float]
+type Score = tuple[Lanes, Lanes, Lanes, Lanes, Lanes, Lanes]
+
+_UNIT, _GROUP_SHARE, _SHARE, _LOWER, _UPPER, _DESIGN = range(6)
 
 
 def _gauss_legendre(count: int) -> np.ndarray:
@@ -20,22 +27,29 @@ def _gauss_legendre(count: int) -> np.ndarray:
     return np.array([(nodes + 1) / 2, weights / 2])
 
 
-_ANGLES, _FINE = _gauss_legendre(16), _gauss_legendre(64)
+_ANGLES, _FINE = _gauss_legendre(16), _gauss_legendre(64).reshape(2, -1, WIDTH)
+_MEANS, _SCORES, _SQUARES, _NODES = 0, 2, 8, 14
+_WORK_ROWS = _NODES + 6 * _FINE.shape[1]
+"""A work array holds a block's means, its scores, those of its unit squares, and those of a band's nodes."""
 
 
-@kernel
-def _normal(
-    location: np.ndarray, slope: np.ndarray, scale: np.ndarray, rho: float, row: np.ndarray
-) -> Normal:
-    first, second = location[0], location[1]
-    for term in range(len(row)):
-        first += slope[0, term] * row[term]
-        second += slope[1, term] * row[term]
-    return first, second, scale[0], scale[1], rho
+def lines_of(people: np.ndarray, votes: np.ndarray, design: np.ndarray) -> np.ndarray:
+    """One comparison's units as (block, field, lane), from (unit, 2) people, votes and (unit, term) design.
+
+    Each counts by the density of its share. But a unanimous unit's line is a corner, where the density is
+    zero or unbounded, so it counts by the probability of the band of shares that round to unanimity.
+    """
+    totals = people.sum(axis=1)
+    unanimous = (votes == 0) | (votes == totals)
+    band = np.clip((votes + np.outer([-0.5, 0.5], unanimous)) / totals, 0, 1)
+    rows = np.column_stack([np.arange(len(votes)), people[:, 0] / totals, votes / totals, *band, design])
+    lines = pack(rows[np.argsort(unanimous, kind="stable")])  # bands cost more, so they share blocks
+    lines[-1, _UNIT, (len(votes) - 1) % WIDTH + 1 :] = -1
+    return lines
 
 
-@kernel
-def _on_line(normal: Normal, x: float, t: float) -> tuple[float, float, float, float, float, float, float]:
+@lane_inlined
+def _on_line(normal: Normal, x: Lanes, t: Lanes) -> tuple[Lanes, Lanes, Lanes, Lanes, Lanes, Lanes, Lanes]:
     """The untruncated distribution on the line x b1 + (1 - x) b2 = t.
 
     There b = (c1, c2) + z spread (1 - x, -x) for a standard normal z. Returns t's residual and precision,
@@ -47,14 +61,22 @@ def _on_line(normal: Normal, x: float, t: float) -> tuple[float, float, float, f
     precision = 1 / (x * pull1 + y * pull2)
     residual = t - x * mean1 - y * mean2
     centre1, centre2 = mean1 + pull1 * residual * precision, mean2 + pull2 * residual * precision
-    spread = sd1 * sd2 * math.sqrt((1 - rho * rho) * precision)
-    step1, step2 = 1 / max(spread * y, 1e-150), 1 / max(spread * x, 1e-150)
-    lower, upper = max(-centre1 * step1, (centre2 - 1) * step2), min((1 - centre1) * step1, centre2 * step2)
-    return residual, precision, centre1, centre2, spread, lower, upper
+    spread = sd1 * sd2 * sqrt((1 - rho * rho) * precision)
+    step1, step2 = 1 / maximum(spread * y, 1e-150), 1 / maximum(spread * x, 1e-150)
+    lower = maximum(0 - centre1 * step1, (centre2 - 1) * step2)
+    return (
+        residual,
+        precision,
+        centre1,
+        centre2,
+        spread,
+        lower,
+        minimum((1 - centre1) * step1, centre2 * step2),
+    )
 
 
-@kernel
-def _line(normal: Normal, x: float, t: float) -> Score:
+@lane_routine
+def _line(normal: Normal, x: Lanes, t: Lanes) -> Score:
     """The normal density of the share t, times the mass of its tomography line inside the square.
 
     By Fisher's identity, the derivatives are those of the bivariate log density, averaged over the line.
@@ -63,12 +85,12 @@ def _line(normal: Normal, x: float, t: float) -> Score:
     residual, precision, centre1, centre2, spread, lower, upper = _on_line(normal, x, t)
     log_mass, z, variance = interval(lower, upper)
     per_sd1, per_sd2, inflation = 1 / sd1, 1 / sd2, 1 / (1 - rho * rho)
-    along1, along2 = spread * (1 - x) * per_sd1, -spread * x * per_sd2
+    along1, along2 = spread * (1 - x) * per_sd1, spread * x * -per_sd2
     z1, z2 = (centre1 - mean1) * per_sd1 + z * along1, (centre2 - mean2) * per_sd2 + z * along2
     square1, square2 = z1 * z1 + variance * along1 * along1, z2 * z2 + variance * along2 * along2
     cross = z1 * z2 + variance * along1 * along2
     return (
-        log_mass + 0.5 * (math.log(precision) - residual * residual * precision) - LOG_ROOT_2PI,
+        log_mass + 0.5 * (log(precision) - residual * residual * precision) - LOG_ROOT_2PI,
         (z1 - rho * z2) * inflation * per_sd1,
         (z2 - rho * z1) * inflation * per_sd2,
         ((square1 - rho * cross) * inflation - 1) * per_sd1,
@@ -77,101 +99,132 @@ def _line(normal: Normal, x: float, t: float) -> Score:
     )
 
 
-@kernel
-def _band(normal: Normal, x: float, lower: float, upper: float) -> Score:
-    """:func:`_line` integrated over the shares from ``lower`` to ``upper``.
+@lane_routine
+def _band(
+    normal: Normal, x: float, lower: float, upper: float, work: np.ndarray, row: int, lane: int
+) -> None:
+    """:func:`_line` integrated over the shares from ``lower`` to ``upper``, for one lane of a score's rows.
 
     The integrand is log-concave, so the window can close in on the nodes near its peak until they fill it.
     """
-    count = _FINE.shape[1]
-    scores = np.empty((count, 6))
+    nodes, scores, count = as_lanes(_FINE), as_lanes(work)[_NODES:], _FINE[0].size
     for _ in range(12):
-        start, width = lower, upper - lower
+        start, width, peak = lower, upper - lower, -np.inf
+        for part in range(nodes.shape[1]):
+            score = _line(normal, filled(x), start + width * nodes[0, part])
+            for k in range(6):
+                scores[6 * part + k] = score[k]
+        first, last = count, -1
         for node in range(count):
-            scores[node] = _line(normal, x, start + width * _FINE[0, node])
-        peak = scores[:, 0].max()
-        near = np.flatnonzero(scores[:, 0] > peak - 25)
-        if len(near) == 0:
-            break
-        if near[0] > 0:
-            lower = start + width * _FINE[0, near[0] - 1]
-        if near[-1] < count - 1:
-            upper = start + width * _FINE[0, near[-1] + 1]
+            peak = max(peak, work[_NODES + 6 * (node // WIDTH), node % WIDTH])
+        for node in range(count):
+            if work[_NODES + 6 * (node // WIDTH), node % WIDTH] > peak - 25:
+                first, last = min(first, node), node
+        if 0 < first < count:
+            lower = start + width * _FINE[0, (first - 1) // WIDTH, (first - 1) % WIDTH]
+        if 0 <= last < count - 1:
+            upper = start + width * _FINE[0, (last + 1) // WIDTH, (last + 1) % WIDTH]
         if upper - lower > 0.7 * width:
             break
-    sums = np.zeros(6)
-    for node in range(count):
-        weight = _FINE[1, node] * math.exp(scores[node, 0] - peak)
-        sums[0] += weight
+    mass = 0.0
+    for k in range(6):
+        work[row + k, lane] = 0.0
+    for part in range(nodes.shape[1]):
+        weight = nodes[1, part] * exp(scores[6 * part] - peak)
+        mass += total(weight)
         for k in range(1, 6):
-            sums[k] += weight * scores[node, k]
-    total = sums[0]
-    return (
-        peak + math.log(total * width),
-        *(sums[1] / total, sums[2] / total, sums[3] / total, sums[4] / total, sums[5] / total),
-    )
+            work[row + k, lane] += total(weight * scores[6 * part + k])
+    for k in range(1, 6):
+        work[row + k, lane] /= mass
+    work[row, lane] = peak + math.log(mass * width)
 
 
-@kernel
-def _cell(normal: Normal, x: float, lower: float, upper: float) -> Score:
-    """:func:`_band` for a narrow band with no kink, by Simpson's rule if the integrand is nearly linear."""
+@lane_inlined
+def _alone(spread: Spread, work: np.ndarray, lane: int) -> Normal:
+    """One lane's normal in all the lanes."""
+    return filled(work[_MEANS, lane]), filled(work[_MEANS + 1, lane]), spread[0], spread[1], spread[2]
+
+
+@lane_routine
+def _score(normal: Normal, block: np.ndarray, work: np.ndarray) -> None:
+    """Write each unit's score: of its line, or of its band, which must have no kink.
+
+    Simpson's rule does for a band over which the integrand is nearly linear.
+    """
+    fields, scores = as_lanes(block), as_lanes(work)[_SCORES:]
+    x, lower, upper = fields[_GROUP_SHARE], fields[_LOWER], fields[_UPPER]
     width = upper - lower
+    b = _line(normal, x, lower + 0.5 * width)
+    for k in range(6):
+        scores[k] = b[k]
+    if all_below(width, 0.0):
+        return
     inset = 1e-5 * width  # a line at the very edge may be outside the square by rounding
     a, c = _line(normal, x, lower + inset), _line(normal, x, upper - inset)
-    b = _line(normal, x, lower + width / 2)
-    left, right = math.exp(a[0] - b[0]), math.exp(c[0] - b[0])
-    gentle = abs(left - right) < 0.3 or min(left, right) < 1e-3  # or it grows from nothing, at a corner
-    if not (gentle and abs(left + right - 2) < 0.003):
-        return _band(normal, x, lower, upper)
-    total = left + 4 + right
-    left, middle, right = left / total, 4 / total, right / total
-    return (
-        b[0] + math.log(total * width / 6),
-        left * a[1] + middle * b[1] + right * c[1],
-        left * a[2] + middle * b[2] + right * c[2],
-        left * a[3] + middle * b[3] + right * c[3],
-        left * a[4] + middle * b[4] + right * c[4],
-        left * a[5] + middle * b[5] + right * c[5],
-    )
+    left, right = exp(a[0] - b[0]), exp(c[0] - b[0])
+    # It slopes gently, or it grows from nothing, at a corner.
+    slope = where(minimum(left, right) < 1e-3, 0.0, absolute(left - right))
+    linear = (slope < 0.3) & (absolute(left + right - 2) < 0.003)
+    mass = left + 4 + right
+    for k in range(1, 6):
+        scores[k] = (left * a[k] + 4 * b[k] + right * c[k]) / mass
+    scores[0] = where(linear, b[0] + log(where(width > 0, mass * width / 6, 1.0)), np.inf)
+    for lane in range(WIDTH):
+        if work[_SCORES, lane] == np.inf and block[_UNIT, lane] >= 0:
+            limits = block[_LOWER, lane], block[_UPPER, lane]
+            _band(_alone(normal[2:], work, lane), block[_GROUP_SHARE, lane], *limits, work, _SCORES, lane)
+
+
+@lane_inlined
+def _density(z: float) -> float:
+    return math.exp(-0.5 * z * z - LOG_ROOT_2PI)
+
+
+@lane_inlined
+def _between(lower: float, upper: float) -> float:
+    return 0.5 * (math.erfc(lower * math.sqrt(0.5)) - math.erfc(upper * math.sqrt(0.5)))
+
+
+@lane_routine
+def _edge(at: float, lower: float, upper: float, rho: float, root: float) -> float:
+    """The standard bivariate density integrated along one edge of a rectangle."""
+    if abs(at) > NEGLIGIBLE + 1:
+        return 0.0
+    return _density(at) * _between((lower - rho * at) / root, (upper - rho * at) / root)
 
 
 @kernel
 def _angles(rho: float) -> np.ndarray:
     """Nodes for Sheppard's integral over the angles up to arcsin(rho): sine, 1 / cosine^2 and weight."""
-    sine = np.sin(math.asin(rho) * _ANGLES[0])
-    return np.stack((sine, 1 / (1 - sine * sine), _ANGLES[1] * math.asin(rho) / (2 * math.pi)))
+    angles, widest = np.empty((3, _ANGLES.shape[1])), math.asin(rho)
+    for node in range(_ANGLES.shape[1]):
+        sine = angles[0, node] = math.sin(widest * _ANGLES[0, node])
+        angles[1, node], angles[2, node] = 1 / (1 - sine * sine), _ANGLES[1, node] * widest / (2 * math.pi)
+    return angles
 
 
-@kernel
-def _edge(at: float, lower: float, upper: float, rho: float, root: float) -> float:
-    """The standard bivariate density integrated along one edge of a rectangle."""
-    if abs(at) > NEGLIGIBLE + 1:
-        return 0.0
-    return density(at) * (tail((lower - rho * at) / root) - tail((upper - rho * at) / root))
-
-
-@kernel
-def _square(normal: Normal, angles: np.ndarray) -> Score:
-    """The mass of the unit square.
+@lane_routine
+def _square(spread: Spread, angles: np.ndarray, work: np.ndarray, lane: int) -> None:
+    """Write one lane's score of the whole unit square.
 
     Sheppard's formula (Drezner and Wesolowsky 1990) is quick, but cancels where the mass is tiny and is
     slow to converge for extreme correlations. There the integral is taken in log space.
     """
-    mean1, mean2, sd1, sd2, rho = normal
+    mean1, mean2, (sd1, sd2, rho) = work[_MEANS, lane], work[_MEANS + 1, lane], spread
     low1, high1, low2, high2 = -mean1 / sd1, (1 - mean1) / sd1, -mean2 / sd2, (1 - mean2) / sd2
-    mass, by_rho = (tail(low1) - tail(high1)) * (tail(low2) - tail(high2)), 0.0
-    root = math.sqrt(1 - rho * rho)
+    mass, by_rho, root = _between(low1, high1) * _between(low2, high2), 0.0, math.sqrt(1 - rho * rho)
     for h, k, sign in ((low1, low2, 1.0), (low1, high2, -1.0), (high1, low2, -1.0), (high1, high2, 1.0)):
         if max(abs(h), abs(k)) < NEGLIGIBLE + 1:
             for node in range(angles.shape[1]):
                 exponent = (angles[0, node] * h * k - (h * h + k * k) / 2) * angles[1, node]
                 mass += sign * angles[2, node] * math.exp(exponent)
-            by_rho += sign * density(h) * density((k - rho * h) / root) / root
+            by_rho += sign * _density(h) * _density((k - rho * h) / root) / root
     if not (mass > 1e-6 and abs(rho) < 0.95):
-        return _band(normal, 1.0, 0.0, 1.0)
+        _band(_alone(spread, work, lane), 1.0, 0.0, 1.0, work, _SQUARES, lane)
+        return
     left, right = _edge(low1, low2, high2, rho, root), _edge(high1, low2, high2, rho, root)
     bottom, top = _edge(low2, low1, high1, rho, root), _edge(high2, low1, high1, rho, root)
-    return (
+    score = (
         math.log(mass),
         (left - right) / (sd1 * mass),
         (bottom - top) / (sd2 * mass),
@@ -179,93 +232,132 @@ def _square(normal: Normal, angles: np.ndarray) -> Score:
         (low2 * bottom - high2 * top) / (sd2 * mass),
         by_rho / mass,
     )
+    for row in range(6):
+        work[_SQUARES + row, lane] = score[row]
+
+
+@kernel
+def square_score(mean1: float, mean2: float, sd1: float, sd2: float, rho: float) -> np.ndarray:
+    """The score of the unit square."""
+    work = np.empty((_WORK_ROWS, WIDTH))
+    work[_MEANS, 0], work[_MEANS + 1, 0] = mean1, mean2
+    _square((sd1, sd2, rho), _angles(rho), work, 0)
+    return work[_SQUARES:_NODES, 0]
+
+
+@lane_inlined
+def _normal(
+    location: np.ndarray, slope: np.ndarray, scale: np.ndarray, rho: float, block: np.ndarray
+) -> Normal:
+    first, second, design = filled(location[0]), filled(location[1]), as_lanes(block)[_DESIGN:]
+    for term in range(len(design)):
+        first, second = first + slope[0, term] * design[term], second + slope[1, term] * design[term]
+    return first, second, scale[0], scale[1], rho
+
+
+@lane_routine
+def _add_scores(
+    parameters: tuple,
+    angles: np.ndarray,
+    lines: np.ndarray,
+    work: np.ndarray,
+    sums: np.ndarray,
+    logp: np.ndarray,
+) -> None:
+    """Add the units' scores to ``sums``, with two more rows for each term, and write each one's ``logp``."""
+    rows, terms = as_lanes(work), lines.shape[1] - _DESIGN
+    for b in range(len(lines)):
+        normal, fields = _normal(*parameters, lines[b]), as_lanes(lines[b])
+        rows[_MEANS], rows[_MEANS + 1] = normal[0], normal[1]
+        if terms or b == 0:
+            for lane in range(WIDTH if terms else 1):
+                _square(normal[2:], angles, work, lane)
+            for k in range(0 if terms else 6):
+                rows[_SQUARES + k] = filled(work[_SQUARES + k, 0])
+        _score(normal, lines[b], work)
+        for k in range(6):
+            score = where(fields[_UNIT] >= 0, rows[_SCORES + k] - rows[_SQUARES + k], 0.0)
+            as_lanes(sums)[k] += score
+            if k == 0:
+                as_lanes(logp)[b] = score
+            for term in range(terms if 1 <= k <= 2 else 0):
+                as_lanes(sums)[6 + 2 * term + k - 1] += score * fields[_DESIGN + term]
+
+
+@kernel
+def line_scores(
+    location: np.ndarray, slope: np.ndarray, scale: np.ndarray, rho: float, lines: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """One comparison's score, its derivatives by the slopes, and the (block, lane) terms of its sum."""
+    terms, logp = slope.shape[1], np.empty((len(lines), WIDTH))
+    sums, score, by_slope = np.zeros((6 + 2 * terms, WIDTH)), np.empty(6), np.empty(slope.shape)
+    _add_scores((location, slope, scale, rho), _angles(rho), lines, np.empty((_WORK_ROWS, WIDTH)), sums, logp)
+    for row in range(6):
+        score[row] = sums[row].sum()
+    for row in range(2 * terms):
+        by_slope[row % 2, row // 2] = sums[6 + row].sum()
+    return score, by_slope, logp
 
 
 @kernel
 def line_logp(
+    location: np.ndarray, slope: np.ndarray, scale: np.ndarray, rho: np.ndarray, lines: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Each comparison's log likelihood, and its derivatives by the first four arguments."""
+    scores, by_slope = np.empty((len(lines), 6)), np.empty(slope.shape)
+    for c in range(len(lines)):
+        given = location[c].copy(), slope[c].copy(), scale[c].copy(), rho[c], lines[c].copy()
+        scores[c], by_slope[c], _ = line_scores(*given)
+    return scores[:, 0].copy(), scores[:, 1:3].copy(), by_slope, scores[:, 3:5].copy(), scores[:, 5].copy()
+
+
+def line_log_likelihood(
+    parameters: list[tuple], people: np.ndarray, votes: np.ndarray, design: np.ndarray
+) -> np.ndarray:
+    """The (draw, unit) log probability that each share rounds to its count, for one comparison.
+
+    ``parameters`` has the location, slopes, scales and correlation of each draw.
+    """
+    totals = people.sum(axis=1)
+    lower, share, upper = np.clip((votes + np.c_[[-0.5, 0, 0.5]]) / totals, 0, 1)
+    # Where the line passes through a corner of the square the density has a kink, so that band is split.
+    split = np.flatnonzero((votes[:, None] == people).any(axis=1) & (share > 0) & (share < 1))
+    rows = np.column_stack([np.zeros(len(votes)), people[:, 0] / totals, share, lower, upper, design])
+    halves = rows[split]
+    rows[split, _UPPER] = halves[:, _LOWER] = share[split]
+    lines, logp = pack(np.vstack([rows, halves])), np.empty((len(parameters), len(votes)))
+    for row, draw in zip(logp, parameters, strict=True):
+        row[:], rest, _ = np.split(
+            line_scores(*draw, lines)[2].ravel(), [len(votes), len(votes) + len(split)]
+        )
+        row[split] = np.logaddexp(row[split], rest)
+    return logp
+
+
+@lane_kernel
+def draw_on_lines(
     location: np.ndarray,
     slope: np.ndarray,
     scale: np.ndarray,
     rho: np.ndarray,
-    design: np.ndarray,
-    people: np.ndarray,
-    votes: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Each comparison's log likelihood, and its derivatives by the first four arguments.
-
-    A unanimous unit's line is a corner, where the density is zero or unbounded. It counts by the
-    probability that the share rounds to unanimity.
-    """
-    logp, by_rho = np.zeros(len(votes)), np.zeros(len(votes))
-    by_location, by_slope, by_scale = np.zeros(location.shape), np.zeros(slope.shape), np.zeros(scale.shape)
-    for c in range(len(votes)):
-        angles, terms = _angles(rho[c]), design.shape[1]
-        normal = (location[c, 0], location[c, 1], scale[c, 0], scale[c, 1], rho[c])
-        square = _square(normal, angles)
-        for unit in range(len(design)):
-            if terms:
-                normal = _normal(location[c], slope[c], scale[c], rho[c], design[unit])
-                square = _square(normal, angles)
-            total = people[c, unit, 0] + people[c, unit, 1]
-            x, t = people[c, unit, 0] / total, votes[c, unit] / total
-            if 0 < t < 1:
-                score = _line(normal, x, t)
-            else:
-                score = _cell(normal, x, max(t - 0.5 / total, 0.0), min(t + 0.5 / total, 1.0))
-            first, second = score[1] - square[1], score[2] - square[2]
-            logp[c] += score[0] - square[0]
-            by_location[c, 0] += first
-            by_location[c, 1] += second
-            by_scale[c, 0] += score[3] - square[3]
-            by_scale[c, 1] += score[4] - square[4]
-            by_rho[c] += score[5] - square[5]
-            for term in range(terms):
-                by_slope[c, 0, term] += first * design[unit, term]
-                by_slope[c, 1, term] += second * design[unit, term]
-    return logp, by_location, by_slope, by_scale, by_rho
-
-
-@kernel
-def line_log_likelihood(
-    means: np.ndarray, scale: np.ndarray, rho: float, people: np.ndarray, votes: np.ndarray
-) -> np.ndarray:
-    """For one comparison, the log probability that each unit's share rounds to its count."""
-    logp, angles, square = np.empty(len(votes)), _angles(rho), 0.0
-    for unit in range(len(votes)):
-        normal = (means[unit, 0], means[unit, 1], scale[0], scale[1], rho)
-        if unit == 0 or normal[0] != means[unit - 1, 0] or normal[1] != means[unit - 1, 1]:
-            square = _square(normal, angles)[0]
-        total = people[unit, 0] + people[unit, 1]
-        x, t = people[unit, 0] / total, votes[unit] / total
-        lower, upper = max(t - 0.5 / total, 0.0), min(t + 0.5 / total, 1.0)
-        if 0 < t < 1 and (votes[unit] == people[unit, 0] or votes[unit] == people[unit, 1]):
-            # The line passes through a corner of the square, so the density has a kink.
-            logp[unit] = np.logaddexp(_cell(normal, x, lower, t)[0], _cell(normal, x, t, upper)[0]) - square
-        else:
-            logp[unit] = _cell(normal, x, lower, upper)[0] - square
-    return logp
-
-
-@kernel
-def draw_on_line(
-    means: np.ndarray,
-    scale: np.ndarray,
-    rho: float,
-    people: np.ndarray,
-    votes: np.ndarray,
+    lines: np.ndarray,
     levels: np.ndarray,
-) -> np.ndarray:
-    """For one comparison, each unit's two rates given its share, from one uniform draw a unit."""
-    rates = np.empty((len(votes), 2))
-    for unit in range(len(votes)):
-        total = people[unit, 0] + people[unit, 1]
-        x, t = people[unit, 0] / total, votes[unit] / total
-        if 0 < t < 1:
-            normal = (means[unit, 0], means[unit, 1], scale[0], scale[1], rho)
+    rates: np.ndarray,
+) -> None:
+    """Write the (comparison, unit, 2) rates given each share, from (comparison, block, 2, lane) ``levels``.
+
+    Only the first of the two levels is read, and both are overwritten.
+    """
+    for c in range(len(lines)):
+        for b in range(lines.shape[1]):
+            fields, drawn = as_lanes(lines[c, b]), as_lanes(levels[c, b])
+            x, t = fields[_GROUP_SHARE], fields[_SHARE]
+            normal = _normal(location[c], slope[c], scale[c], rho[c], lines[c, b])
             _, _, centre1, centre2, spread, lower, upper = _on_line(normal, x, t)
-            step = spread * quantile(lower, upper, levels[unit])[0]
-            rates[unit, 0] = min(max(centre1 + step * (1 - x), 0.0), 1.0)
-            rates[unit, 1] = min(max(centre2 - step * x, 0.0), 1.0)
-        else:
-            rates[unit] = t
-    return rates
+            step, mixed = spread * quantile(lower, upper, drawn[0])[0], (t > 0) & (t < 1)
+            drawn[0] = where(mixed, clip(centre1 + step * (1 - x), 0.0, 1.0), t)
+            drawn[1] = where(mixed, clip(centre2 - step * x, 0.0, 1.0), t)
+            for lane in range(WIDTH):
+                unit = int(lines[c, b, _UNIT, lane])
+                if unit >= 0:
+                    rates[c, unit, 0], rates[c, unit, 1] = levels[c, b, 0, lane], levels[c, b, 1, lane]

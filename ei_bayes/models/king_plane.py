@@ -1,204 +1,124 @@
 """King's model for three or more groups, where a unit's rates lie on a tomography plane.
 
 A unit's count fixes its people times its rates to within half a person, so the plane is a thin slab of the
-unit cube. :func:`walk` maps a cube of uniform *levels* onto that slab one group at a time, as the GHK
-simulator does (Geweke 1991; Hajivassiliou and McFadden 1998; Keane 1994). Its weight is the ratio of the
-model's density to the map's, so the mean weight is the probability of the slab.
+unit cube. The slab's mass has no closed form. :func:`plane_scores` approximates it, to steer the sampler, and
+``king_walk`` estimates it without bias. Units come a block of lanes at a time, from :func:`planes_of`.
 """
 
-import math
-
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ei_bayes.models.truncated import LOG_ROOT_2PI, absorb, cholesky, kernel, level, propagate, quantile
+from ei_bayes.models.king_cube import pair_corrections
+from ei_bayes.models.truncated import EXTRA_ROWS, MEAN, factorise, product, propagate
+from ei_bayes.numerics.jit import kernel, lane_routine
+from ei_bayes.numerics.lane_math import maximum
+from ei_bayes.numerics.lanes import WIDTH, Lanes, absolute, as_lanes, filled, pack, total
 
-PLAIN, TILTED = 0, 1
-MEAN, PRECISION, SHIFT = -3, -2, -1
-"""A *frame* is two normal distributions, the untruncated one and its product with the sites that stand for
-the cube. Each is a Cholesky factor followed by these three rows."""
+POWER, VOTES, PEOPLE = range(3)
+"""The fields of a block: the power to which a row's probability counts, its votes, and its people by group.
+The design follows."""
 
-_ROUNDING = 1 / 12
-
-
-@kernel
-def _fill(frame: np.ndarray, mean: np.ndarray, covariance: np.ndarray) -> None:
-    frame[MEAN] = mean
-    cholesky(covariance, frame)
-
-
-@kernel
-def frames_of(means: np.ndarray, covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A frame for each row of ``means``, and the log mass of the unit cube."""
-    count, size = means.shape
-    frames, log_mass = np.zeros((count, 2, size + 3, size)), np.empty(count)
-    for row in range(count):
-        mean, tilted = means[row].copy(), covariance.copy()
-        _fill(frames[row, PLAIN], mean, covariance)
-        log_mass[row] = propagate(mean, tilted, frames[row, TILTED, PRECISION:])
-        _fill(frames[row, TILTED], mean, tilted)
-    return frames, log_mass
+_THINNEST = 1e-4
+_TOLERANCE = 0.5
 
 
-@kernel
-def _frames_given_votes(
-    means: np.ndarray, covariance: np.ndarray, people: np.ndarray, votes: np.ndarray
-) -> np.ndarray:
-    """A frame for each unit, with sites that suit its own slab."""
-    size = len(covariance)
-    frames, pull = np.zeros((len(votes), 2, size + 3, size)), np.empty(size)
-    for unit in range(len(votes)):
-        centre, sites = means[min(unit, len(means) - 1)], frames[unit, TILTED, PRECISION:]
-        _fill(frames[unit, PLAIN], centre, covariance)
-        for k in range(size):
-            pull[k] = (covariance[k] * people[unit]).sum()
-        variance = (pull * people[unit]).sum() * (1 + 1e-6) + _ROUNDING
-        mean = centre + pull * (votes[unit] - (centre * people[unit]).sum()) / variance
-        propagate(mean, covariance - np.outer(pull, pull) / variance, sites)
-        mean, tilted = centre.copy(), covariance.copy()
-        for k in range(size):
-            # Kept weak enough for the walk to divide it out again.
-            sites[:, k] *= min(1.0, 1e6 / max(sites[0, k] * covariance[k, k], 1.0))
-            absorb(mean, tilted, k, sites[0, k], sites[1, k])
-        _fill(frames[unit, TILTED], mean, tilted)
-    return frames
+def planes_of(people: np.ndarray, votes: np.ndarray, design: np.ndarray, power: ArrayLike = 1) -> np.ndarray:
+    """Rows as (block, field, lane), from (row, group) people, votes and (row, term) design."""
+    planes = pack(np.column_stack([np.broadcast_to(power, len(votes)), votes, people, design]))
+    planes[-1, POWER, (len(votes) - 1) % WIDTH + 1 :] = 0
+    return planes
 
 
-@kernel
-def walk(
-    frames: np.ndarray,
-    people: np.ndarray,
-    votes: np.ndarray,
-    levels: np.ndarray,
-    rates: np.ndarray,
-    back: bool,
-) -> np.ndarray:
-    """Write the rates from the levels, or with ``back`` the reverse. Returns each unit's log weight.
+def with_cubes(people: np.ndarray, votes: np.ndarray, design: np.ndarray) -> np.ndarray:
+    """The units' planes, and rows of nobody, whose slab is the whole cube, to divide by its mass.
 
-    Each rate is a quantile of a normal distribution given the earlier rates and the count, truncated to the
-    values that leave the count within reach. Sites stand for the limits on the later rates, except where the
-    count settles the only one left. It works best with the largest groups last.
+    The last row is the cube at the mean of the covariates, which serves all the units if there are none.
     """
-    units, size = people.shape
-    weights, noise, loading = np.zeros(units), np.empty((2, size)), np.empty((2, size))
-    residual, centre = np.empty(2), np.empty(2)
-    for unit in range(units):
-        f, rest, left = min(unit, len(frames) - 1), 0.0, votes[unit]
-        for side in range(2):
-            residual[side] = left
-            for k in range(size):
-                residual[side] -= people[unit, k] * frames[f, side, MEAN, k]
-                loading[side, k] = 0.0
-                for j in range(k, size):
-                    loading[side, k] += people[unit, j] * frames[f, side, j, k]
-        for k in range(size):
-            rest += people[unit, k]
-        log_weight, ratio = 0.0, 1.0
-        for k in range(size):
-            count = people[unit, k]
-            rest -= count
-            lower, upper = 0.0, 1.0
-            if count > 0:
-                lower, upper = max((left - 0.5 - rest) / count, 0.0), min((left + 0.5) / count, 1.0)
-            for side in range(2):
-                centre[side] = frames[f, side, MEAN, k]
-                for j in range(k):
-                    centre[side] += frames[f, side, k, j] * noise[side, j]
-            side = TILTED if k < size - (2 if people[unit, -1] else 1) else PLAIN
-            sd, site = frames[f, side, k, k], frames[f, side, PRECISION, k]
-            precision = 1 - site * sd * sd
-            shift = sd * (site * centre[side] - frames[f, side, SHIFT, k])
-            if rest > 0:
-                later = _ROUNDING
-                for j in range(k + 1, size):
-                    later += loading[side, j] ** 2
-                precision += loading[side, k] ** 2 / later
-                shift += loading[side, k] * residual[side] / later
-            mean, sd = centre[side] + sd * shift / precision, sd / math.sqrt(precision)
-            low, high = (lower - mean) / sd, (upper - mean) / sd
-            if (high - low) * max(1.0, -low, high) < 0.5:  # so narrow that a uniform map does as well
-                if back:
-                    levels[unit, k] = min(max((rates[unit, k] - lower) / (upper - lower), 0.0), 1.0)
-                rate = lower + levels[unit, k] * (upper - lower)
-                ratio *= max(upper - lower, 1e-30) / frames[f, PLAIN, k, k]
-                log_weight -= LOG_ROOT_2PI
-            else:
-                if back:
-                    levels[unit, k] = min(
-                        max(level(low, high, (rates[unit, k] - mean) / sd), 1e-15), 1 - 1e-15
-                    )
-                z, log_mass = quantile(low, high, levels[unit, k])
-                rate = min(max(mean + sd * z, lower), upper)
-                ratio *= sd / frames[f, PLAIN, k, k]
-                log_weight += log_mass + 0.5 * z * z
-            rates[unit, k] = rate
-            left -= count * rate
-            for side in range(2):
-                noise[side, k] = (rate - centre[side]) / frames[f, side, k, k]
-                residual[side] -= loading[side, k] * noise[side, k]
-            log_weight -= 0.5 * noise[PLAIN, k] ** 2
-        weights[unit] = log_weight + math.log(ratio)
-    return weights
+    units, cubes = len(votes), len(votes) if design.size else 0
+    power, after = np.repeat([1, -1, cubes - units], [units, cubes, 1]), (0, cubes + 1)
+    design = np.vstack([design, design[:cubes], 0 * design[:1]])
+    return planes_of(np.pad(people, (after, (0, 0))), np.pad(votes, after), design, power)
+
+
+@lane_routine
+def approximate(
+    parameters: tuple, fields: np.ndarray, means: np.ndarray, normal: np.ndarray
+) -> tuple[Lanes, Lanes]:
+    """Write a block's untruncated ``means``, and a sited ``normal`` that is like its rates given its votes.
+
+    The normal's first coordinate is the place across the slab, from 0 to 1, and the rates follow. So the slab
+    is a unit cube too, and expectation propagation gives its log mass. Returns that and the slab's thickness,
+    which is one person unless the unit is so large that the arithmetic needs more.
+    """
+    location, slope, covariance = parameters
+    size, people = len(location), fields[PEOPLE:]
+    everyone, cast, variance = filled(0.0), filled(0.0), filled(0.0)
+    for i in range(size):
+        everyone += people[i]
+    thickness = maximum(_THINNEST * everyone, 1.0)
+    per_thickness = 1 / thickness
+    for i in range(size):
+        mean, pull = filled(location[i]), filled(0.0)
+        for term in range(slope.shape[1]):
+            mean += slope[i, term] * fields[PEOPLE + size + term]
+        for j in range(size):
+            pull += covariance[i, j] * people[j]
+            normal[1 + i, 1 + j] = filled(covariance[i, j])
+        means[i], normal[MEAN, 1 + i], normal[1 + i, 0] = mean, mean, pull * per_thickness
+        cast, variance = cast + mean * people[i], variance + pull * people[i]
+    normal[MEAN, 0] = 0.5 + (cast - fields[VOTES]) * per_thickness
+    normal[0, 0] = variance * per_thickness * per_thickness + 1e-6  # a row of nobody needs a spread too
+    return propagate(normal, _TOLERANCE / absolute(fields[POWER])), thickness
+
+
+@lane_routine
+def _add_moments(
+    parameters: tuple, planes: np.ndarray, work: np.ndarray, sums: np.ndarray
+) -> tuple[float, float]:
+    """Add up the rates' departures from their means: times each other, times each term, and alone.
+
+    Returns the log likelihood and the number of units. The last block's departures and normal stay in
+    ``work``.
+    """
+    size, terms = parameters[1].shape
+    gap, normal, moments = as_lanes(work)[0], as_lanes(work)[1:], as_lanes(sums)
+    logp = units = filled(0.0)
+    for b in range(len(planes)):
+        fields = as_lanes(planes)[b]
+        logp += fields[POWER] * approximate(parameters, fields, gap, normal)[0]
+        units += maximum(fields[POWER], 0.0)
+        for i in range(size):
+            gap[i] = normal[MEAN, 1 + i] - gap[i]
+            for j in range(i + 1):
+                moments[i, j] += fields[POWER] * (normal[1 + i, 1 + j] + gap[i] * gap[j])
+            for term in range(terms):
+                moments[size + term, i] += fields[POWER] * gap[i] * fields[PEOPLE + size + term]
+            moments[-1, i] += fields[POWER] * gap[i]
+    return total(logp), total(units)
 
 
 @kernel
-def plane_log_likelihood(
-    means: np.ndarray,
-    covariance: np.ndarray,
-    people: np.ndarray,
-    votes: np.ndarray,
-    points: np.ndarray,
-    offsets: np.ndarray,
-) -> np.ndarray:
-    """The log probability of each unit's count: the mean weight over ``points``, over the cube's mass.
+def plane_scores(
+    location: np.ndarray, slope: np.ndarray, covariance: np.ndarray, planes: np.ndarray
+) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
+    """One comparison's approximate log likelihood, from :func:`with_cubes`, and its three derivatives.
 
-    Each unit shifts the points by its own offset and folds them, which suits a smooth integrand.
+    By Fisher's identity the derivatives are moments of the rates, given the votes less not given them.
     """
-    frames = _frames_given_votes(means, covariance, people, votes)
-    rates, levels = np.empty(people.shape), np.empty(people.shape)
-    peak, total = np.full(len(votes), -np.inf), np.zeros(len(votes))
-    for point in points:
-        for unit in range(len(votes)):
-            for k in range(len(point)):
-                shifted = point[k] + offsets[unit, k]
-                levels[unit, k] = abs(2 * (shifted - (shifted >= 1)) - 1)
-        for unit, weight in enumerate(walk(frames, people, votes, levels, rates, False)):
-            if weight > peak[unit]:
-                total[unit], peak[unit] = total[unit] * math.exp(peak[unit] - weight) + 1, weight
-            else:
-                total[unit] += math.exp(weight - peak[unit])
-    return peak + np.log(total / len(points)) - frames_of(means, covariance)[1]
-
-
-@kernel
-def cube_logp(
-    means: np.ndarray, covariance: np.ndarray, rates: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Each comparison's truncated normal log density of all its units' rates, and its derivatives.
-
-    ``means`` and ``rates`` are (comparison, unit, group). The derivatives of the log mass are moments of
-    the truncated distribution.
-    """
-    count, units, size = rates.shape
-    logp, by_covariance = np.zeros(count), np.zeros(covariance.shape)
-    by_means, by_rates = np.empty(rates.shape), np.empty(rates.shape)
-    sites, factor = np.empty((2, size)), np.zeros((size, size))
-    for c in range(count):
-        cholesky(covariance[c], factor)
-        log_root_determinant = np.log(np.diag(factor)).sum()
-        if not np.isfinite(log_root_determinant):
-            logp[c] = -np.inf
-            continue
-        precision, squares = np.linalg.inv(covariance[c].copy()), np.zeros((size, size))
-        for unit in range(units):
-            if unit == 0 or (means[c, unit] != means[c, unit - 1]).any():
-                drift, spread = means[c, unit].copy(), covariance[c].copy()
-                log_mass = propagate(drift, spread, sites)
-                drift -= means[c, unit]
-                spread += np.outer(drift, drift)
-            gap = rates[c, unit] - means[c, unit]
-            by_rates[c, unit], by_means[c, unit] = -(precision @ gap), precision @ (gap - drift)
-            squares += np.outer(gap, gap) - spread
-            logp[c] += 0.5 * (gap * by_rates[c, unit]).sum() - log_mass
-        logp[c] -= units * (log_root_determinant + size * LOG_ROOT_2PI)
-        by_covariance[c] = 0.5 * precision @ squares @ precision
-    return logp, by_means, by_covariance, by_rates
+    size, terms = slope.shape
+    sums, work = np.zeros((size + terms + 1, size, WIDTH)), np.empty((2 + size + EXTRA_ROWS, 1 + size, WIDTH))
+    logp, units = _add_moments((location, slope, covariance), planes, work, sums)
+    log_factor, move, squares = pair_corrections(work[2:, 1:, -1])
+    logp -= units * log_factor
+    if logp > units:  # no probability is above 1, so the arithmetic has failed
+        logp = np.nan
+    precision, moments, gap = factorise(covariance)[1], np.empty(sums.shape[:2]), work[0, :, -1]
+    for j in range(size):
+        for i in range(j, size):
+            correction = squares[i, j] + move[i] * gap[j] + gap[i] * move[j]
+            moments[i, j] = moments[j, i] = sums[i, j].sum() - units * correction
+        for term in range(terms):
+            moments[size + term, j] = sums[size + term, j].sum()
+        moments[-1, j] = sums[-1, j].sum() - units * move[j]
+    by_means = product(moments, precision)
+    return logp, by_means[-1], by_means[size:-1].T.copy(), 0.5 * product(precision, by_means[:size])

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ei_bayes.data.margins import Margins
-from ei_bayes.models.truncated import kernel
+from ei_bayes.numerics.jit import kernel
 
 _RAKINGS = 12
 _REACH = 2048

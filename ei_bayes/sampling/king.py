@@ -1,124 +1,155 @@
-"""The Markov chain for King's model with three or more groups."""
+"""The Markov chain for King's model."""
 
 import numpy as np
-from scipy import optimize, special
+from scipy import special
 
 from ei_bayes.models._king import King, rates_at, reach
-from ei_bayes.models.family import Draw, Family
-from ei_bayes.models.king_priors import partial_shapes
+from ei_bayes.models.family import Draw
 from ei_bayes.models.truncated import centres_of
 from ei_bayes.sampling.chain import Chain
-from ei_bayes.sampling.king_steps import start, sweep, unpack
+from ei_bayes.sampling.king_density import log_likelihood, log_prior, unpack
+from ei_bayes.sampling.king_modes import survey
+from ei_bayes.sampling.king_steps import State, move
+from ei_bayes.sampling.king_units import UnitRates
 
-
-def _guide(centre: np.ndarray, factor: np.ndarray, reach: float) -> tuple[np.ndarray, ...]:
-    return centre.copy(), factor.copy(), np.linalg.inv(factor), np.array([reach])
+_TARGET_ACCEPT = 0.8
+_REFITS = (0.15, 0.3, 0.5, 0.8)
+"""The shares of warm-up after which the metric is fitted again."""
+_QUARTER_TURN = 1.6
+_MOST_LEAPS = 100
 
 
 class KingChain(Chain):
-    """Elliptical slice steps on each unit's tomography plane, and Metropolis steps for the parameters.
+    """Hamiltonian steps and jumps between modes, with the unit rates integrated out.
 
-    Each outcome's comparison has its own parameters, rates and proposals. Warm-up starts with a random walk,
-    and then fits the guide for longer leaps.
+    For two groups that integral is exact, and the rates are drawn afterwards. For more it is approximate, and
+    ``UnitRates.follow`` corrects each move. Each comparison has its own parameters, metric and step size.
     """
 
-    default_tune = 500
-    stats = ("accept",)
+    name = "hmc"
+    default_tune = 300
+    stats = ("acceptance_rate", "n_steps")
     family: King
 
     def __init__(self, family: King, rng: np.random.Generator, tune: int) -> None:
         super().__init__(family, rng, tune)
-        prior, people = family.priors, family.people[0]
-        self.size, self.done = people.shape[1], 0
-        self.order, self.below = np.argsort(people.sum(axis=0)), np.tril_indices(self.size, -1)
-        shapes = partial_shapes(self.size, prior["fisher_z_sd"])
-        self.pairs = slice(2 * self.size, 2 * self.size + len(shapes))
-        constants = (prior["location_tail_variance"], prior["scale_sd"], prior["slope_sd"])
-        self.model = (people.take(self.order, axis=1), family.design, self.order, shapes, constants)
-        self.theta = np.array([self._near_regression(votes) for votes in family.votes])
-        each = zip(self.theta, family.votes, strict=True)
-        self.rates = np.array([start(theta, self.model, votes, rng) for theta, votes in each])
-        steps = np.ones(self.theta.shape[1]) / np.sqrt(len(people) * self.theta.shape[1])
-        steps[self.pairs.stop :] *= 0.1
-        self.strides = np.array([np.diag(steps)] * len(self.theta))
-        self.guides = [_guide(*pair, 1.0) for pair in zip(self.theta, self.strides, strict=True)]
-        self.history: list[np.ndarray] = []
+        if "survey" not in vars(family):  # the chains of one fit share it
+            vars(family)["survey"] = survey(family)
+        self.target, self.modes = vars(family)["survey"]
+        self.size, self.done, count = len(family.parts), 0, len(family.votes)
+        self.below, self.pairs = (
+            np.tril_indices(self.size, -1),
+            slice(2 * self.size, self.size * (self.size + 3) // 2),
+        )
+        self.marks = [int(share * tune) for share in _REFITS]
+        self.window: list[np.ndarray] = []
+        chosen = np.arange(count), [rng.choice(len(weights), p=weights) for weights in self.modes.weight]
+        self.metric = np.stack([self.modes.factor[chosen]] * 2, axis=1)
+        self.step, self.time = np.full(count, 0.3), np.full(count, _QUARTER_TURN)
+        self.units = UnitRates(family.people[0], family.votes, family.design, rng) if self.size > 2 else None
+        self._move_to(self.modes.centre[chosen])
+        if self.units is not None:
+            for c in range(count):
+                self.units.estimate(c, self.state.theta[c, None])
 
-    @classmethod
-    def covers(cls, family: Family) -> bool:
-        return len(family.data.groups) > 2 and not family.options["iterative"]
-
-    def _near_regression(self, votes: np.ndarray) -> np.ndarray:
-        """Parameters scattered around a bounded regression of the outcome's share on the groups' shares."""
-        data = self.family.data
-        fit = optimize.lsq_linear(data.group_shares, votes / data.totals, bounds=(0.01, 0.99))
-        theta = np.zeros(self.pairs.stop + self.size * self.family.design.shape[1])
-        theta[: self.size] = special.logit(fit.x)
-        theta[self.size : 2 * self.size] = np.log(np.sqrt(np.mean(fit.fun**2)) + 0.01)
-        theta[: self.pairs.stop] += self.rng.normal(0, 0.3, self.pairs.stop)
-        return theta
+    def _move_to(self, theta: np.ndarray) -> None:
+        found = [log_likelihood(row, self.size, *self.target[1:], c) for c, row in enumerate(theta)]
+        self.state = State(theta, *map(np.array, zip(*found, strict=True)))
 
     def advance(self) -> dict[str, np.ndarray]:
         self.done += 1
-        count, tuning, early = self.theta.shape[1], self.done <= self.tune, self.done <= self.tune // 4
-        walks, leaps = (2 * count, 0) if early else (count // 2, 2 * count)
-        adapt = min(1.0, count * (2 * count * self.done) ** -0.6) if tuning else 0.0
-        each = zip(self.theta, self.rates, self.strides, self.guides, self.family.votes, strict=True)
-        accept = []
-        for state, guide in zip(each, self.guides, strict=True):
-            # A comparison whose leaps have to be short gets more sweeps, so that it keeps up with the others.
-            for _ in range(1 if tuning else min(round(guide[3][0] ** -2), 4)):
-                accept.append(sweep(*state, self.model, walks, leaps, adapt, self.rng))
-        if tuning:
-            self.history.append(self.theta.copy())
-            if self.done == self.tune // 4 or (
-                not early and self.done % 25 == 0 and self.done < self.tune - 10
-            ):
-                self._refit_guides()
-        parameters, covariance = self._parameters()
-        scale, (later, earlier) = parameters["scale"], self.below
-        return parameters | {
-            "correlation": covariance[:, later, earlier] / (scale[:, later] * scale[:, earlier]),
-            "unit_rate": self.family.table(self.family.on_plane(self._rates())),
-            "accept": np.mean(accept),
-        }
+        rng, count, before = self.rng, len(self.step), State(*map(np.copy, self.state))
+        # Now and then a step is far shorter, which gets the chain out of a narrow place.
+        step = self.step * np.exp(-0.5 * rng.standard_exponential(count))
+        leaps = self.time * rng.uniform(0.5, 1.5, count) / np.maximum(step, self.step / 2)
+        leaps = np.minimum(leaps + 1, _MOST_LEAPS).astype(np.int64)
+        chances = move(self.state, self.metric, step, leaps, self.modes, *self.target, rng)
+        kept = self._correct(before)
+        if self.done <= self.tune:
+            self._adapt(chances)
+            return {}
+        draw = self._parameters() | {"acceptance_rate": np.mean(chances * kept), "n_steps": leaps.sum()}
+        if self.units is None:
+            return draw | self.family.complete(draw, rng)
+        return draw | {"unit_rate": self.family.table(self.family.on_plane(self.units.get()))}
 
-    def _refit_guides(self) -> None:
-        """Fit each guide to the later warm-up draws, shrunk towards what the random walk has learnt."""
-        recent, count = np.array(self.history[len(self.history) // 3 :]), self.theta.shape[1]
-        for c, stride in enumerate(self.strides):
-            centre = recent[:, c].mean(axis=0)
-            squares = (recent[:, c] - centre).T @ (recent[:, c] - centre)
-            covariance = (squares + count**2 / 2 * stride @ stride.T) / (len(recent) + count)
-            self.guides[c] = _guide(centre, np.linalg.cholesky(covariance), self.guides[c][3][0])
+    def _correct(self, before: State) -> np.ndarray:
+        """Move any unit rates, and undo the moves since ``before`` that they refuse. Says which stand."""
+        kept = np.ones(len(self.step), dtype=bool)
+        if self.units is not None:
+            for c, gain in enumerate(self.state.likelihood - before.likelihood):
+                kept[c] = self.units.follow(c, before.theta[c], self.state.theta[c], gain)
+            for now, then in zip(self.state, before, strict=True):
+                now[~kept] = then[~kept]
+        return kept
 
-    def _rates(self) -> np.ndarray:
-        return self.rates.take(np.argsort(self.order), axis=-1)
+    def _adapt(self, chances: np.ndarray) -> None:
+        since = self.done - max(mark for mark in (0, *self.marks) if mark < self.done)
+        self.step *= np.exp((chances - _TARGET_ACCEPT) * 2 / (since + 3) ** 0.8)
+        if self.done <= self.marks[-1]:
+            by_prior = [log_prior(theta, self.target[0])[1] for theta in self.state.theta]
+            self.window.append(np.array([self.state.theta, self.state.gradient + by_prior]))
+        if self.done in self.marks and self.done >= 25:
+            recent = np.array(self.window[self.done // 4 :])
+            spreads, gradients = (recent - recent.mean(axis=0)).transpose(1, 2, 3, 0) / np.sqrt(len(recent))
+            root = _fitted_metric(spreads, gradients)
+            self.metric = np.array([[matrix, matrix.T] for matrix in root])
+            # A normal posterior is left with unit variances. Others have larger ones, and need longer paths.
+            widest = (np.linalg.solve(root, spreads) ** 2).sum(axis=2).max(axis=1)
+            self.time = _QUARTER_TURN * widest.clip(1, 4)
+            if self.units is not None:
+                visited = recent[:: -len(recent) // 5, 0][::-1]  # ends at the present point
+                for c in range(len(root)):
+                    self.units.refine(c, visited[:, c].copy())
 
-    def _parameters(self) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        unpacked = [unpack(theta, self.size) for theta in self.theta]
-        location, covariance, slope = map(np.array, zip(*unpacked, strict=True))
+    def _parameters(self) -> dict[str, np.ndarray]:
+        theta, (later, earlier) = self.state.theta, self.below
+        location, slope, covariance = unpack(theta, self.size)
+        scale, z = np.exp(theta[:, self.size : 2 * self.size]), theta[:, self.pairs]
         return {
             "location": location,
-            "scale": np.exp(self.theta[:, self.size : 2 * self.size]),
-            "partial": special.expit(2 * self.theta[:, self.pairs]),
+            "scale": scale,
+            **({"fisher_z": z[:, 0].copy()} if self.size == 2 else {"partial": special.expit(2 * z)}),
             **({"slope": slope} if slope.size else {}),
-        }, covariance
+            "correlation": covariance[:, later, earlier] / (scale[:, later] * scale[:, earlier]),
+        }
 
     def get_values(self) -> dict[str, np.ndarray]:
-        people, left, rates = self.family.people, self.family.votes, self._rates()
+        values = self._parameters()
+        del values["correlation"]
+        if self.units is None:
+            return values
+        people, left, rates = self.family.people, self.family.votes, self.units.get()
         position = np.empty_like(rates)
         for k in range(self.size):
             lower, upper = reach(people, left, k)
-            position[..., k] = (rates[..., k] - lower) / (upper - lower)
+            position[..., k] = (rates[..., k] - lower) / np.maximum(upper - lower, 1e-300)
             left = left - people[..., k] * rates[..., k]
-        return self._parameters()[0] | {"position": np.clip(position, 1e-12, 1 - 1e-12)}
+        return values | {"position": np.clip(position, 1e-12, 1 - 1e-12)}
 
     def set_values(self, values: Draw) -> None:
-        self.theta[:, self.size : 2 * self.size] = np.log(values["scale"])
-        self.theta[:, self.pairs] = special.logit(values["partial"]) / 2
-        if self.family.options["coding"]:
-            self.theta[:, self.pairs.stop :] = values["slope"].reshape(len(self.theta), -1)
-        self.theta[:, : self.size] = special.logit(centres_of(values["location"], self._parameters()[1]))
-        rates, _ = rates_at(values["position"], self.family.people, self.family.votes, self.size)
-        self.rates = rates.take(self.order, axis=-1)
+        z = values["fisher_z"] if self.units is None else special.logit(values["partial"]) / 2
+        slopes = self.family.slopes(values).reshape(len(z), -1)
+        theta = np.column_stack([0 * values["location"], np.log(values["scale"]), z, slopes])
+        theta[:, : self.size] = special.logit(centres_of(values["location"], unpack(theta, self.size)[2]))
+        self._move_to(theta)
+        if self.units is not None:
+            self.units.set(rates_at(values["position"], self.family.people, self.family.votes, self.size)[0])
+
+
+def _fitted_metric(draws: np.ndarray, gradients: np.ndarray) -> np.ndarray:
+    """The map from coordinates in which the draws and their gradients have the same covariance.
+
+    Both are (comparison, parameter, draw), centred, and scaled so that their squares add up to variances.
+    """
+    scale = (((draws**2).sum(axis=2) + 1e-12) / ((gradients**2).sum(axis=2) + 1e-4))[..., None] ** 0.25
+    draws, gradients = draws / scale, gradients * scale
+    ridge = np.eye(draws.shape[1]) * 5 / draws.shape[2]
+    root = _root(gradients @ gradients.mT + ridge)
+    inverse = np.linalg.inv(root)
+    return scale * _root(inverse @ _root(root @ (draws @ draws.mT + ridge) @ root) @ inverse)
+
+
+def _root(matrices: np.ndarray) -> np.ndarray:
+    values, vectors = np.linalg.eigh(matrices)
+    return vectors * np.sqrt(np.maximum(values, 1e-12))[..., None, :] @ vectors.mT

@@ -43,7 +43,7 @@ def test_three_groups_and_three_outcomes():
     election = ei.simulate(40, 3, 3, rates=0.2 + 0.4 * np.eye(3), segregation=0.5, random_seed=0)
     fit = ei.fit(election.data, "king", **QUIET)
     table, record = ei.summary(fit), ei.record_of(fit)
-    assert record["sampler"] == "gibbs"
+    assert record["sampler"] == "hmc"
     assert record["options"]["outcomes_against_rest"]
     assert (abs(table["mean"] - election.truth()) < 4 * table["sd"]).all()
     assert np.allclose(cells_of(fit).sum(axis=3), election.data.outcome_counts, atol=1e-3)

@@ -6,8 +6,9 @@ from scipy import integrate, special, stats
 
 import ei_bayes as ei
 from ei_bayes.models._king import PRIORS, King
-from ei_bayes.models.king_line import draw_on_line, line_logp
-from ei_bayes.models.king_plane import cube_logp
+from ei_bayes.models.king_cube import cube_logp
+from ei_bayes.models.king_line import draw_on_lines, line_logp, lines_of
+from ei_bayes.numerics.lanes import pack
 
 NORMALS = [
     ((0.6, 0.3), (0.2, 0.1), 0.4),
@@ -76,7 +77,7 @@ def arguments(normal, people, votes, terms=0):
     rng = np.random.default_rng(1)
     location, scale, rho = (np.array([value]) for value in normal)
     slope, design = rng.normal(0, 0.05, (1, 2, terms)), rng.normal(size=(len(votes), terms))
-    return [location, slope, scale, rho, design, np.array([people], float), np.array([votes], float)]
+    return [location, slope, scale, rho, lines_of(np.array(people), np.array(votes), design)[None]]
 
 
 @pytest.mark.parametrize("normal", NORMALS)
@@ -123,10 +124,9 @@ def test_gradients_of_the_cube_density():
 def test_unit_draws_follow_the_density_along_the_line(normal):
     location, scale, rho = normal
     count, first = 4000, (np.arange(20_000) + 0.5) / 30_000
-    means, people = np.tile(location, (count, 1)), np.tile([30.0, 70.0], (count, 1))
-    rates = draw_on_line(
-        means, np.array(scale), rho, people, np.full(count, 20.0), (np.arange(count) + 0.5) / count
-    )
+    given = arguments(normal, [(30, 70)] * count, [20] * count)
+    (rates,) = drawn = np.empty((1, count, 2))
+    draw_on_lines(*given, pack(np.tile((np.arange(count)[:, None] + 0.5) / count, 2))[None], drawn)
     line = np.column_stack([first, (0.2 - 0.3 * first) / 0.7])
     weights = stats.multivariate_normal(location, covariance_of(scale, rho)).pdf(line)
     assert rates @ [30, 70] == pytest.approx(20)
