@@ -11,7 +11,8 @@ from scipy import special
 
 from ei_bayes.data.design import code_covariates
 from ei_bayes.data.margins import Margins
-from ei_bayes.models.family import Draw, Family, declare
+from ei_bayes.errors import InputError
+from ei_bayes.models.family import Draw, Family, declare, each_draw
 from ei_bayes.models.kernel_op import KernelOp
 from ei_bayes.models.priors import merge_priors
 from ei_bayes.models.softmax_kernels import arrays_of, expected_votes, probabilities, softmax_logp
@@ -21,7 +22,7 @@ PRIORS = {"intercept_sd": 2.0, "slope_sd": 1.0}
 
 
 def softmax(
-    data: Margins, *, priors: Mapping[str, Any] | None = None, group_slopes: bool = False
+    data: Margins, priors: Mapping[str, Any] | None = None, *, group_slopes: bool = False
 ) -> pm.Model:
     """Each group has the same log odds in every unit, shifted by the unit's covariates.
 
@@ -47,6 +48,8 @@ def softmax(
     ----------
     Thraves, Ubilla and Hermosilla (2026), "Using the covariate approach", a vignette of fastei.
     """
+    if group_slopes not in (True, False):
+        raise InputError(f"group_slopes must be True or False; got {group_slopes!r}.")
     coding = code_covariates(data.covariates)
     options = {"coding": coding, "group_slopes": bool(group_slopes)}
     family = Softmax(data, merge_priors(PRIORS, priors), options)
@@ -65,12 +68,15 @@ def softmax(
 
 
 class Softmax(Family):
+    """The softmax model's probabilities, and the tables and counts that follow from them."""
+
     name = "softmax"
     dims: ClassVar = {"expected_rate": ("group", "outcome")}
     nuts: ClassVar = {"adaptation": "low_rank"}
 
     @cached_property
     def arrays(self) -> tuple[np.ndarray, ...]:
+        """The kernels' ``design``, ``people`` and ``votes``."""
         return arrays_of(self.data, self.design)
 
     def _probabilities(self, draw: Draw) -> np.ndarray:
@@ -90,8 +96,7 @@ class Softmax(Family):
         constant = (
             special.gammaln(totals + 1) - special.gammaln(votes + 1).sum(axis=0) - totals * np.log(totals)
         )
-        rows = range(len(draws["intercept"]))
-        each = (self._probabilities({name: draws[name][row] for name in draws}) for row in rows)
+        each = map(self._probabilities, each_draw(draws))
         return np.array([(votes * np.log(expected_votes(p, people))).sum(axis=0) for p in each]) + constant
 
     def new_rates(self, draw: Draw, rng: np.random.Generator) -> np.ndarray:

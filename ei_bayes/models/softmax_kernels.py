@@ -8,15 +8,30 @@ axis, so that the inner loops vectorise: ``design`` is (term, unit), ``people`` 
 import numpy as np
 
 from ei_bayes.data.margins import Margins
-from ei_bayes.numerics.elementary import dot, exp, kernel, log
+from ei_bayes.numerics.elementary import dot, exp, log
+from ei_bayes.numerics.jit import kernel
 
-BLOCK = 256
+_BLOCK = 256
 
 
 def arrays_of(data: Margins, design: np.ndarray) -> tuple[np.ndarray, ...]:
     """The kernels' ``design``, ``people`` and ``votes``, from margins and their (unit, term) design."""
     by_unit = (np.column_stack([np.ones(len(design)), design]), data.group_counts, data.outcome_counts)
     return tuple(np.ascontiguousarray(array.T, dtype=float) for array in by_unit)
+
+
+@kernel
+def _normalise(weights: np.ndarray, total: np.ndarray) -> None:
+    """Scale each unit's column of (outcome, unit) weights to add up to one. ``total`` is room to work in."""
+    total[:] = 1e-300
+    for c in range(len(weights)):
+        for u in range(len(total)):
+            total[u] += weights[c, u]
+    for u in range(len(total)):
+        total[u] = 1 / total[u]
+    for c in range(len(weights)):
+        for u in range(len(total)):
+            weights[c, u] *= total[u]
 
 
 @kernel
@@ -31,7 +46,7 @@ def probabilities(coefficients: np.ndarray, design: np.ndarray) -> np.ndarray:
             for c in range(outcomes):
                 p[g, c] = weights[c] / weights.sum()
             continue
-        peak[:], total[:] = -np.inf, 0.0
+        peak[:] = -np.inf
         for c in range(outcomes):
             for k in range(terms):
                 coefficient = coefficients[g, c, k]
@@ -42,18 +57,14 @@ def probabilities(coefficients: np.ndarray, design: np.ndarray) -> np.ndarray:
         for c in range(outcomes):
             for u in range(units):
                 p[g, c, u] = exp(p[g, c, u] - peak[u])
-                total[u] += p[g, c, u]
-        for u in range(units):
-            total[u] = 1 / total[u]
-        for c in range(outcomes):
-            for u in range(units):
-                p[g, c, u] *= total[u]
+        _normalise(p[g], total)
     return p
 
 
 @kernel
 def _block(array: np.ndarray, start: int) -> np.ndarray:
-    block = np.empty((len(array), min(BLOCK, array.shape[1] - start)))
+    """A contiguous copy of the block of units that begins at ``start``."""
+    block = np.empty((len(array), min(_BLOCK, array.shape[1] - start)))
     for row in range(len(array)):
         source = array[row, start:]
         for u in range(block.shape[1]):
@@ -79,7 +90,7 @@ def softmax_logp(
     """The sum of votes times log expected votes (the log likelihood less a constant), and its gradient."""
     groups, outcomes, terms = coefficients.shape
     logp, gradient = 0.0, np.zeros(coefficients.shape)
-    for start in range(0, design.shape[1], BLOCK):
+    for start in range(0, design.shape[1], _BLOCK):
         z, n, m = _block(design, start), _block(people, start), _block(votes, start)
         p, units = probabilities(coefficients, z), z.shape[1]
         ratio, work, mean = expected_votes(p, n), np.empty(units), np.empty(units)
@@ -111,16 +122,10 @@ def conditional_rates(p: np.ndarray, people: np.ndarray, votes: np.ndarray) -> n
     groups, outcomes, units = p.shape
     expected, q, total = expected_votes(p, people), np.empty(p.shape), np.empty(units)
     for g in range(groups):
-        total[:] = 1e-300
         for c in range(outcomes):
             for u in range(units):
                 q[g, c, u] = p[g, c, u] * votes[c, u] / (abs(expected[c, u] - p[g, c, u]) + 1e-200)
-                total[u] += q[g, c, u]
-        for u in range(units):
-            total[u] = 1 / total[u]
-        for c in range(outcomes):
-            for u in range(units):
-                q[g, c, u] *= total[u]
+        _normalise(q[g], total)
     return q
 
 
@@ -136,8 +141,8 @@ def expectations(
     groups, outcomes, terms = coefficients.shape
     cells, gradient = np.zeros((groups, outcomes)), np.zeros(coefficients.shape)
     information = np.zeros((groups, outcomes, terms, outcomes, terms))
-    for start in range(0, design.shape[1], BLOCK):
-        z, n, w = _block(design, start), _block(people, start), weights[start : start + BLOCK]
+    for start in range(0, design.shape[1], _BLOCK):
+        z, n, w = _block(design, start), _block(people, start), weights[start : start + _BLOCK]
         p, units = probabilities(coefficients, z), z.shape[1]
         q, work, scaled = conditional_rates(p, n, _block(votes, start)), np.empty(units), np.empty(units)
         for g in range(groups):

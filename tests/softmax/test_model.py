@@ -108,3 +108,8 @@ def test_districts_share_their_covariates():
     assert (election.cells.sum(axis=1) == election.data.outcome_counts).all()
     with pytest.raises(ei.InputError, match="districts"):
         ei.simulate_softmax(4, districts=5)
+
+
+def test_a_word_is_not_taken_for_true():
+    with pytest.raises(ei.InputError, match="True or False"):
+        ei.models.softmax(ei.simulate(5, random_seed=0).data, group_slopes="no")
