@@ -51,7 +51,7 @@ def king(data: Margins, priors: Mapping[str, Any] | None = None, *, iterative: b
     ----------
     King (1997), *A Solution to the Ecological Inference Problem*.
     """
-    if not isinstance(iterative, bool | np.bool_):
+    if iterative not in (True, False):
         raise InputError(f"iterative must be True or False; got {iterative!r}.")
     options = {
         "coding": code_covariates(data.covariates),
@@ -154,10 +154,12 @@ class King(Family):
 
     @property
     def parts(self) -> list[str]:
+        """The labels of each comparison's groups."""
         return ["group", "rest"] if self.options["iterative"] else list(self.data.groups)
 
     @property
     def comparisons(self) -> list[str]:
+        """The label of each separate model of one outcome against the rest."""
         outcomes = self.data.outcomes[: None if self.options["outcomes_against_rest"] else 1]
         if self.options["iterative"]:
             return [f"{outcome} among {group}" for group in self.data.groups for outcome in outcomes]

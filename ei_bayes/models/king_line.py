@@ -8,6 +8,7 @@ a time, from :func:`lines_of`.
 import math
 
 import numpy as np
+from scipy import special
 
 from ei_bayes.models.truncated import LOG_ROOT_2PI, NEGLIGIBLE, interval, quantile
 from ei_bayes.numerics.elementary import exp, log
@@ -20,14 +21,11 @@ type Spread = tuple[float, float, float]
 type Score = tuple[Lanes, Lanes, Lanes, Lanes, Lanes, Lanes]
 
 _UNIT, _GROUP_SHARE, _SHARE, _LOWER, _UPPER, _DESIGN = range(6)
+"""A block's fields: the unit (-1 in a spare lane), its x and t, the limits of its band, and its design."""
 
 
-def _gauss_legendre(count: int) -> np.ndarray:
-    nodes, weights = np.polynomial.legendre.leggauss(count)
-    return np.array([(nodes + 1) / 2, weights / 2])
-
-
-_ANGLES, _FINE = _gauss_legendre(16), _gauss_legendre(64).reshape(2, -1, WIDTH)
+_ANGLES = np.array(special.roots_sh_legendre(16))
+_FINE = np.array(special.roots_sh_legendre(64)).reshape(2, -1, WIDTH)
 _MEANS, _SCORES, _SQUARES, _NODES = 0, 2, 8, 14
 _WORK_ROWS = _NODES + 6 * _FINE.shape[1]
 """A work array holds a block's means, its scores, those of its unit squares, and those of a band's nodes."""
@@ -100,10 +98,8 @@ def _line(normal: Normal, x: Lanes, t: Lanes) -> Score:
 
 
 @lane_routine
-def _band(
-    normal: Normal, x: float, lower: float, upper: float, work: np.ndarray, row: int, lane: int
-) -> None:
-    """:func:`_line` integrated over the shares from ``lower`` to ``upper``, for one lane of a score's rows.
+def _band(normal: Normal, x: float, lower: float, upper: float, work: np.ndarray, lane: int) -> None:
+    """:func:`_line` integrated over the shares from ``lower`` to ``upper``, as one lane's score.
 
     The integrand is log-concave, so the window can close in on the nodes near its peak until they fill it.
     """
@@ -128,15 +124,15 @@ def _band(
             break
     mass = 0.0
     for k in range(6):
-        work[row + k, lane] = 0.0
+        work[_SCORES + k, lane] = 0.0
     for part in range(nodes.shape[1]):
         weight = nodes[1, part] * exp(scores[6 * part] - peak)
         mass += total(weight)
         for k in range(1, 6):
-            work[row + k, lane] += total(weight * scores[6 * part + k])
+            work[_SCORES + k, lane] += total(weight * scores[6 * part + k])
     for k in range(1, 6):
-        work[row + k, lane] /= mass
-    work[row, lane] = peak + math.log(mass * width)
+        work[_SCORES + k, lane] /= mass
+    work[_SCORES, lane] = peak + math.log(mass * width)
 
 
 @lane_inlined
@@ -172,7 +168,7 @@ def _score(normal: Normal, block: np.ndarray, work: np.ndarray) -> None:
     for lane in range(WIDTH):
         if work[_SCORES, lane] == np.inf and block[_UNIT, lane] >= 0:
             limits = block[_LOWER, lane], block[_UPPER, lane]
-            _band(_alone(normal[2:], work, lane), block[_GROUP_SHARE, lane], *limits, work, _SCORES, lane)
+            _band(_alone(normal[2:], work, lane), block[_GROUP_SHARE, lane], *limits, work, lane)
 
 
 @lane_inlined
@@ -182,6 +178,7 @@ def _density(z: float) -> float:
 
 @lane_inlined
 def _between(lower: float, upper: float) -> float:
+    """The standard normal mass between two limits."""
     return 0.5 * (math.erfc(lower * math.sqrt(0.5)) - math.erfc(upper * math.sqrt(0.5)))
 
 
@@ -204,6 +201,29 @@ def _angles(rho: float) -> np.ndarray:
 
 
 @lane_routine
+def _square_by_bands(spread: Spread, work: np.ndarray, lane: int) -> None:
+    """:func:`_square` as a band of lines along the second rate.
+
+    At an extreme correlation the lines' mass rises or falls in a step where their mean meets an edge, so the
+    band is cut there.
+    """
+    (sd1, sd2, rho), normal, start, cuts = spread, _alone(spread, work, lane), 0.0, (0.0, 0.0, 1.0)
+    if abs(rho) > 0.99:
+        run = sd1 / (rho * sd2)
+        bottom = work[_MEANS, lane] - run * work[_MEANS + 1, lane]
+        cuts = (min(bottom, bottom + run), max(bottom, bottom + run), 1.0)
+    for k in range(6):
+        work[_SQUARES + k, lane] = 0.0 if k else -np.inf
+    for cut in cuts:
+        if start < min(cut, 1.0):
+            _band(normal, 1.0, start, min(cut, 1.0), work, lane)
+            log_mass = np.logaddexp(work[_SQUARES, lane], work[_SCORES, lane])
+            share, work[_SQUARES, lane], start = math.exp(work[_SCORES, lane] - log_mass), log_mass, cut
+            for k in range(1, 6):
+                work[_SQUARES + k, lane] += share * (work[_SCORES + k, lane] - work[_SQUARES + k, lane])
+
+
+@lane_routine
 def _square(spread: Spread, angles: np.ndarray, work: np.ndarray, lane: int) -> None:
     """Write one lane's score of the whole unit square.
 
@@ -220,7 +240,7 @@ def _square(spread: Spread, angles: np.ndarray, work: np.ndarray, lane: int) -> 
                 mass += sign * angles[2, node] * math.exp(exponent)
             by_rho += sign * _density(h) * _density((k - rho * h) / root) / root
     if not (mass > 1e-6 and abs(rho) < 0.95):
-        _band(_alone(spread, work, lane), 1.0, 0.0, 1.0, work, _SQUARES, lane)
+        _square_by_bands(spread, work, lane)
         return
     left, right = _edge(low1, low2, high2, rho, root), _edge(high1, low2, high2, rho, root)
     bottom, top = _edge(low2, low1, high1, rho, root), _edge(high2, low1, high1, rho, root)
@@ -269,10 +289,12 @@ def _add_scores(
     for b in range(len(lines)):
         normal, fields = _normal(*parameters, lines[b]), as_lanes(lines[b])
         rows[_MEANS], rows[_MEANS + 1] = normal[0], normal[1]
-        if terms or b == 0:
-            for lane in range(WIDTH if terms else 1):
+        if terms:
+            for lane in range(WIDTH):
                 _square(normal[2:], angles, work, lane)
-            for k in range(0 if terms else 6):
+        elif b == 0:  # one square serves all the units
+            _square(normal[2:], angles, work, 0)
+            for k in range(6):
                 rows[_SQUARES + k] = filled(work[_SQUARES + k, 0])
         _score(normal, lines[b], work)
         for k in range(6):
@@ -280,8 +302,9 @@ def _add_scores(
             as_lanes(sums)[k] += score
             if k == 0:
                 as_lanes(logp)[b] = score
-            for term in range(terms if 1 <= k <= 2 else 0):
-                as_lanes(sums)[6 + 2 * term + k - 1] += score * fields[_DESIGN + term]
+            elif k <= 2:  # a derivative by a mean
+                for term in range(terms):
+                    as_lanes(sums)[6 + 2 * term + k - 1] += score * fields[_DESIGN + term]
 
 
 @kernel
@@ -327,10 +350,9 @@ def line_log_likelihood(
     rows[split, _UPPER] = halves[:, _LOWER] = share[split]
     lines, logp = pack(np.vstack([rows, halves])), np.empty((len(parameters), len(votes)))
     for row, draw in zip(logp, parameters, strict=True):
-        row[:], rest, _ = np.split(
-            line_scores(*draw, lines)[2].ravel(), [len(votes), len(votes) + len(split)]
-        )
-        row[split] = np.logaddexp(row[split], rest)
+        terms = line_scores(*draw, lines)[2].ravel()
+        row[:] = terms[: len(row)]
+        row[split] = np.logaddexp(row[split], terms[len(row) : len(row) + len(split)])
     return logp
 
 

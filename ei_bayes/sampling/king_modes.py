@@ -39,10 +39,8 @@ def survey(family: King) -> tuple[Target, Modes]:
     """The prior, lines and planes that ``king_density`` takes, and a mixture around the modes."""
     size, design, rng = len(family.parts), family.design, np.random.default_rng(0)
     prior = Prior(size=size, shapes=partial_shapes(size, family.priors["fisher_z_sd"]), **family.priors)
-    each, length = (
-        list(zip(family.people, family.votes, strict=True)),
-        size * (size + 3) // 2 + size * design.shape[1],
-    )
+    each = list(zip(family.people, family.votes, strict=True))
+    length = size * (size + 3) // 2 + size * design.shape[1]
     lines, planes = family.lines if size == 2 else None, None
     if size > 2:
         planes = Planes(np.array([with_cubes(*pair, design) for pair in each]), np.zeros((len(each), length)))
@@ -66,6 +64,7 @@ def _starts(people: np.ndarray, votes: np.ndarray, length: int, rng: np.random.G
 
 
 def _loss(target: Target, c: int, theta: np.ndarray) -> tuple[float, np.ndarray]:
+    """Minus the log posterior inside the wall, and its gradient. It stays finite, as the optimiser needs."""
     (prior, lines, planes), beyond = target, theta - theta.clip(-_WALL, _WALL)
     logp, gradient = log_prior(theta, prior)
     if np.isfinite(logp):

@@ -7,7 +7,7 @@ from scipy import integrate, special, stats
 import ei_bayes as ei
 from ei_bayes.models._king import PRIORS, King
 from ei_bayes.models.king_cube import cube_logp
-from ei_bayes.models.king_line import draw_on_lines, line_logp, lines_of
+from ei_bayes.models.king_line import draw_on_lines, line_logp, lines_of, square_score
 from ei_bayes.numerics.lanes import pack
 
 NORMALS = [
@@ -92,6 +92,15 @@ def test_the_fitted_density_is_the_line_integral(normal):
     assert line_logp(*arguments(normal, [(30, 70)], [20]))[0] == pytest.approx(
         np.log(line / 0.7 / square), abs=1e-6
     )
+
+
+@pytest.mark.parametrize("rho", [0.9, 0.97, 0.999, 0.9999, -0.9999])
+def test_the_square_has_its_mass_at_extreme_correlations(rho):
+    """With both means at a corner and the far edges out of reach, the mass is an orthant's."""
+    exact = 0.25 + np.arcsin(rho) / (2 * np.pi)
+    assert square_score(0.0, 0.0, 0.1, 0.05, rho)[0] == pytest.approx(np.log(exact), abs=1e-5)
+    # Here the second rate's edge cuts through the middle, and the first one's are out of reach.
+    assert square_score(0.5, 0.03, 0.05, 0.1, rho)[0] == pytest.approx(stats.norm.logcdf(0.3), abs=1e-5)
 
 
 def check_gradients(kernel, given, count, symmetric=None):
