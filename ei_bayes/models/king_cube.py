@@ -149,12 +149,13 @@ def cube_logp(
     by_means, by_rates = np.empty(rates.shape), np.empty(rates.shape)
     for c in range(count):
         _, precision, log_root = factorise(covariance[c].copy())
-        log_masses, inside, spreads = truncate(means[c].copy(), covariance[c].copy())
+        distinct = 1 if (means[c] == means[c, 0]).all() else units  # without covariates, one cube serves all
+        log_masses, inside, spreads = truncate(means[c, :distinct].copy(), covariance[c].copy())
         gap, drift = rates[c] - means[c], inside - means[c]
         by_rates[c], by_means[c] = -product(gap, precision), product(gap - drift, precision)
-        squares = product(gap.T, gap) - product(drift.T, drift) - spreads.sum(axis=0)
+        squares = product(gap.T, gap) - product(drift.T, drift) - spreads.sum(axis=0) * (units / distinct)
         by_covariance[c] = 0.5 * product(precision, product(squares, precision))
-        logp[c] = (
-            0.5 * (gap * by_rates[c]).sum() - log_masses.sum() - units * (log_root + size * LOG_ROOT_2PI)
+        logp[c] = 0.5 * (gap * by_rates[c]).sum() - units * (
+            log_masses.mean() + log_root + size * LOG_ROOT_2PI
         )
     return logp, by_means, by_covariance, by_rates

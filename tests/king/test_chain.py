@@ -199,9 +199,8 @@ def test_two_modes_that_mirror_each_other_get_equal_shares():
 @pytest.mark.parametrize(("units", "groups"), [(30, 2), (8, 3)])
 def test_the_chain_agrees_with_nuts(units, groups):
     data = ei.simulate(units, groups, 2, size=30, concentration=8, random_seed=0).data
-    own, nuts = (
-        ei.summary(ei.fit(data, "king", sampler=name, draws=3000, **QUIET)) for name in ("own", "nuts")
-    )
+    own = ei.summary(ei.fit(data, "king", draws=4000, **QUIET))
+    nuts = ei.summary(ei.fit(data, "king", draws=4000, nuts={"target_accept": 0.97}, **QUIET))
     error = np.hypot(*(table["sd"] / np.sqrt(table["ess_bulk"]) for table in (own, nuts)))
     assert (abs(own["mean"] - nuts["mean"]) < 4 * error).all()
     assert own["sd"].to_numpy() == pytest.approx(nuts["sd"].to_numpy(), rel=0.1)

@@ -119,10 +119,11 @@ def test_gradients_with_one_group_and_unanimous_units(normal):
     check_gradients(line_logp, arguments(normal, people, votes, terms=2), 4)
 
 
-def test_gradients_of_the_cube_density():
+@pytest.mark.parametrize("spread", [0, 0.5])
+def test_gradients_of_the_cube_density(spread):
     rng = np.random.default_rng(3)
     given = [
-        rng.normal(0.5, 0.5, (1, 4, 3)),
+        rng.normal(0.5, spread, (1, 4, 3)),
         covariance_of([0.2, 0.3, 0.1], 0.4)[None],
         rng.random((1, 4, 3)),
     ]
