@@ -114,7 +114,7 @@ def _band(normal: Normal, x: float, lower: float, upper: float, work: np.ndarray
         for node in range(count):
             peak = max(peak, work[_NODES + 6 * (node // WIDTH), node % WIDTH])
         for node in range(count):
-            if work[_NODES + 6 * (node // WIDTH), node % WIDTH] > peak - 25:
+            if work[_NODES + 6 * (node // WIDTH), node % WIDTH] >= peak - 25:
                 first, last = min(first, node), node
         if 0 < first < count:
             lower = start + width * _FINE[0, (first - 1) // WIDTH, (first - 1) % WIDTH]

@@ -58,8 +58,10 @@ def _starts(people: np.ndarray, votes: np.ndarray, length: int, rng: np.random.G
     fit = optimize.lsq_linear(people / totals[:, None], votes / totals, bounds=(0.01, 0.99))
     centre = [*special.logit(fit.x), *[np.log(np.sqrt(np.mean(fit.fun**2)) + 0.01)] * size]
     pairs = size * (size - 1) // 2
-    spread = np.repeat([0.3, 1.0, min(2.0, 6 / pairs), 0.0], [size, size, pairs, length - 2 * size - pairs])
-    noise = rng.standard_normal((8 if size == 2 else max(100 // size, 8), length))
+    # The rate of a small group is hardly known, and with more groups a wild start seldom finds a mode.
+    spread = np.r_[np.clip(0.1 * totals.sum() / people.sum(axis=0), 0.3, 3 / pairs + 0.3), np.ones(size)]
+    spread = np.pad(np.r_[spread, np.full(pairs, min(2.0, 6 / pairs))], (0, length - 2 * size - pairs))
+    noise = rng.standard_normal((12 if size == 2 else max(100 // size, 8), length))
     return np.pad(centre, (0, length - 2 * size)) + spread * noise
 
 

@@ -122,7 +122,7 @@ def _jump(
     theta, stretch = modes.centre[c, m].copy(), math.sqrt(_DEGREES / (2 * rng.standard_gamma(_DEGREES / 2)))
     _add(theta, stretch, modes.factor[c, m], rng.standard_normal(len(theta)))
     gain = log_prior(theta, prior)[0] - log_prior(state.theta[c], prior)[0]
-    if math.isfinite(gain):
+    if abs(gain) < _DIVERGENCE:  # further out in the prior's tails, the likelihood's arithmetic can fail
         likelihood, gradient = log_likelihood(theta, prior.size, lines, planes, c)
         gain += (
             likelihood

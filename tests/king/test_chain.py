@@ -142,6 +142,20 @@ def test_the_gradients_match_differences(groups):
         assert np.linalg.norm(density(theta)[1] - differences) < error * np.linalg.norm(differences)
 
 
+@pytest.mark.parametrize("groups", [2, 3])
+def test_no_wild_point_passes_for_a_likely_one(groups):
+    """A jump could land on one, and the chain would never leave it."""
+    rng, data = np.random.default_rng(0), ei.simulate(30, groups, 2, random_seed=0).data
+    chain = KingChain(declaration_of(ei.models.king(data)).family, rng, 0)
+    (prior, *blocks), (mode,) = chain.target, chain.state.theta
+    points = mode + rng.normal(0, rng.choice([0.3, 3, 12], (100_000, len(mode))))
+    logp = [log_prior(theta, prior)[0] for theta in points]
+    logp = [
+        p + log_likelihood(x, groups, *blocks, 0)[0] for p, x in zip(logp, points, strict=True) if p > -1000
+    ]
+    assert np.nanmax(logp) < log_prior(mode, prior)[0] + chain.state.likelihood[0] + 10
+
+
 @njit
 def slice_steps(parameters, factor, precision, units, route, rates, stream):
     for b in range(len(rates)):

@@ -103,6 +103,10 @@ def test_the_square_has_its_mass_at_extreme_correlations(rho):
     assert square_score(0.5, 0.03, 0.05, 0.1, rho)[0] == pytest.approx(stats.norm.logcdf(0.3), abs=1e-5)
 
 
+def test_the_square_has_its_mass_at_a_tiny_scale():
+    assert square_score(0.8, 0.5, 2e-11, 0.05, -0.96)[0] == pytest.approx(0, abs=1e-4)
+
+
 def check_gradients(kernel, given, count, symmetric=None):
     rng = np.random.default_rng(2)
     for position, gradient in enumerate(kernel(*given)[1 : count + 1]):
