@@ -13,16 +13,7 @@ from scipy.stats import qmc
 
 from ei_bayes.models.king_cube import truncate
 from ei_bayes.models.king_plane import PEOPLE, VOTES, approximate, planes_of
-from ei_bayes.models.truncated import (
-    EXTRA_ROWS,
-    MEAN,
-    PRECISION,
-    SHIFT,
-    factorise,
-    level,
-    product,
-    quantile,
-)
+from ei_bayes.models.truncated import EXTRA_ROWS, MEAN, PRECISION, SHIFT, factorise, level, product, quantile
 from ei_bayes.numerics.elementary import exp, log
 from ei_bayes.numerics.jit import kernel, lane_routine
 from ei_bayes.numerics.lane_math import clip, maximum, minimum
@@ -41,6 +32,7 @@ from ei_bayes.numerics.lanes import (
 )
 
 _SOFTENING = 0.3
+"""The share of each site's precision that the map keeps. With all of it, the weights have a long tail."""
 
 
 class Units(NamedTuple):
@@ -88,10 +80,9 @@ def plan(
     Each rate is normal given the earlier rates and the count. Sites stand for the limits on the later rates,
     except where the count settles the only one left. The last rate has the model's own distribution.
     """
-    size, fields = len(precision), as_lanes(planes)
-    normal = as_lanes(route.normal)
+    size, fields, normal = len(precision), as_lanes(planes), as_lanes(route.normal)
     per_thickness = 1 / approximate(parameters, fields, as_lanes(route.means), normal)[1]
-    for k in range(1, 1 + size):  # flatten each site about the mean, or the weights would have a long tail
+    for k in range(1, 1 + size):  # flatten each site about the mean
         normal[SHIFT, k] -= (1 - _SOFTENING) * normal[PRECISION, k] * normal[MEAN, k]
         normal[PRECISION, k] *= _SOFTENING
     for i in range(size):
@@ -103,8 +94,15 @@ def plan(
             route.sorted[_SHIFT, i, lane] = route.normal[SHIFT, 1 + group, lane]
             for j in range(i + 1):
                 route.precision[i, j, lane] = precision[group, order[j, lane]]
+    _regress(route, fields[VOTES], per_thickness)
+
+
+@lane_routine
+def _regress(route: Route, votes: Lanes, per_thickness: Lanes) -> None:
+    """Write each rate's intercept, slopes and spread, from the sorted sites and precision."""
     rows, plain, steps = as_lanes(route.sorted), as_lanes(route.precision), as_lanes(route.steps)
-    people, linear, residual, last = rows[_PEOPLE], rows[_INTERCEPT], fields[VOTES], size - 1
+    size, normal = len(steps), as_lanes(route.normal)
+    people, linear, residual, last = rows[_PEOPLE], rows[_INTERCEPT], votes, size - 1
     for i in range(size):
         residual -= people[i] * rows[_MEAN, i]
     slab_pull = (normal[SHIFT, 0] + normal[PRECISION, 0] * (residual * per_thickness - 0.5)) * per_thickness
@@ -124,10 +122,8 @@ def plan(
         if k == last - 1:
             # This rate is truncated for the last one's limits, so that one's site is taken out again, unless
             # its votes vary by less than the slab is thick.
-            site, pull = (
-                rows[_PRECISION, last],
-                rows[_SHIFT, last] - rows[_PRECISION, last] * rows[_MEAN, last],
-            )
+            site = rows[_PRECISION, last]
+            pull = rows[_SHIFT, last] - site * rows[_MEAN, last]
             kept = 1 / (1 + people[last] * people[last] / (plain[last, last] + site))
             per_own, per_sited = 1 / (steps[last, last] + kept * site), 1 / (steps[last, last] + site)
             linear[k] += steps[last, k] * (
@@ -160,12 +156,8 @@ def walk(route: Route, votes: Lanes, back: bool) -> Lanes:
     for k in range(len(steps)):
         rest += rows[_PEOPLE, k]
     for k in range(len(steps)):
-        count, mean, sd, pull = (
-            rows[_PEOPLE, k],
-            rows[_MEAN, k] + rows[_INTERCEPT, k],
-            steps[k, k],
-            filled(0.0),
-        )
+        count, sd = rows[_PEOPLE, k], steps[k, k]
+        mean, pull = rows[_MEAN, k] + rows[_INTERCEPT, k], filled(0.0)
         for j in range(k):
             mean, pull = mean + steps[k, j] * rows[_GAP, j], pull + plain[k, j] * rows[_GAP, j]
         rest -= count

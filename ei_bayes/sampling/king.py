@@ -16,6 +16,7 @@ _TARGET_ACCEPT = 0.8
 _REFITS = (0.15, 0.3, 0.5, 0.8)
 """The shares of warm-up after which the metric is fitted again."""
 _QUARTER_TURN = 1.6
+"""The time in which a path through a standard normal forgets its start."""
 _MOST_LEAPS = 100
 
 
@@ -37,10 +38,8 @@ class KingChain(Chain):
             vars(family)["survey"] = survey(family)
         self.target, self.modes = vars(family)["survey"]
         self.size, self.done, count = len(family.parts), 0, len(family.votes)
-        self.below, self.pairs = (
-            np.tril_indices(self.size, -1),
-            slice(2 * self.size, self.size * (self.size + 3) // 2),
-        )
+        self.below = np.tril_indices(self.size, -1)
+        self.pairs = slice(2 * self.size, 2 * self.size + len(self.below[0]))
         self.marks = [int(share * tune) for share in _REFITS]
         self.window: list[np.ndarray] = []
         chosen = np.arange(count), [rng.choice(len(weights), p=weights) for weights in self.modes.weight]

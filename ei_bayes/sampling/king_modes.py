@@ -45,11 +45,29 @@ def survey(family: King) -> tuple[Target, Modes]:
     if size > 2:
         planes = Planes(np.array([with_cubes(*pair, design) for pair in each]), np.zeros((len(each), length)))
     target = (prior, lines, planes)
-    found = [_peaks(partial(_loss, target, c), _starts(*pair, length, rng)) for c, pair in enumerate(each)]
+    found = [_search(partial(_loss, target, c), *pair, length, rng) for c, pair in enumerate(each)]
     if planes is None:
         return target, _mixture([_heaviest(peaks) for peaks in found])
     units = UnitRates(family.people[0], family.votes, design, rng, points=16)
     return target, _mixture([_corrected(peaks, units, planes, c) for c, peaks in enumerate(found)])
+
+
+def _search(
+    loss: Callable, people: np.ndarray, votes: np.ndarray, length: int, rng: np.random.Generator
+) -> list[_Peak]:
+    """One comparison's peaks."""
+    peaks = _peaks(loss, _starts(people, votes, length, rng))
+    if people.shape[1] > 2 or (len(peaks) == 1 and abs(peaks[0].centre[4]) < 1.5):
+        return peaks
+    # Here the best mode may be one that few starts reach, at an extreme correlation, with the groups much
+    # alike. The more units, the less likely a chain is to come upon it.
+    shares = votes / people.sum(axis=1)
+    alike = np.repeat(
+        [special.logit(shares.mean().clip(0.01, 0.99)), np.log(shares.std() + 0.01), 0], [2, 2, length - 4]
+    )
+    spread = np.pad([0.1, 0.1, 0.5, 0.5, 2.5], (0, length - 5))
+    starts = alike + spread * rng.standard_normal((np.clip(len(votes) // 4, 16, 128), length))
+    return _peaks(loss, np.vstack([[peak.centre for peak in peaks], starts]))
 
 
 def _starts(people: np.ndarray, votes: np.ndarray, length: int, rng: np.random.Generator) -> np.ndarray:
