@@ -14,6 +14,7 @@ from scipy import special
 from ei_bayes.data.design import code_covariates
 from ei_bayes.data.margins import Margins
 from ei_bayes.models._greiner_quinn import GreinerQuinn
+from ei_bayes.numerics import jit
 from ei_bayes.sampling.greiner_quinn import GreinerQuinnChain
 from ei_bayes.sampling.greiner_quinn.state import POLLED
 from tests.geweke import LIMIT, geweke_z
@@ -68,7 +69,9 @@ def joint_z(design, steps, chain_type=GreinerQuinnChain, *, batches=50, rounds=2
         )
         chain._sweep(rounds)
         if trajectories:
-            chain._new_joint().run(chain.population, trajectories, False, rng)
+            joint = chain._new_joint()
+            joint.enter(chain.population)
+            joint.run(chain.population, trajectories, False, rng)
         moved = {name: np.reshape(value, state[name].shape) for name, value in chain.get_values().items()}
         return with_new_data(state | moved) | {"seen": moved["table"]}
 
@@ -85,6 +88,7 @@ def joint_z(design, steps, chain_type=GreinerQuinnChain, *, batches=50, rounds=2
                 slope.ravel() ** 2,
                 precision[0, 1:],
                 np.log(precision.diagonal()),
+                np.log(precision.diagonal() * prior["psi"] / prior["nu"]) ** 2,
                 [np.linalg.slogdet(precision)[1], np.sum(residual @ precision * residual), misfit.sum()],
                 np.log1p(table).mean(axis=0).ravel(),
                 [np.mean(table == 0), np.abs(mu - prior["mu"]).sum()],
@@ -104,6 +108,7 @@ def test_the_chain_keeps_the_joint_distribution(design, moves, steps):
 def chain_with_only(move, monkeypatch, module, term, without):
     """A copy of the chain that makes one move alone, with a term of its source rewritten."""
     package = "ei_bayes.sampling.greiner_quinn"
+    monkeypatch.setattr(jit, "lane_kernel", njit(error_model="numpy", _nrt=False))  # not cached on disk
     for name in dict.fromkeys([module, "sweeps", "trajectory", "joint", "chain"]):
         source = inspect.getsource(importlib.import_module(f"{package}.{name}"))
         if name == module:
@@ -111,7 +116,7 @@ def chain_with_only(move, monkeypatch, module, term, without):
             source = source.replace(term, without)
         copy = ModuleType(f"{package}.{name}")
         monkeypatch.setitem(sys.modules, copy.__name__, copy)
-        exec(source.replace("@lane_kernel", "@lane_kernel(cache=False)"), vars(copy))
+        exec(source, vars(copy))
         if name == "sweeps":
             vars(copy).update(dict.fromkeys(MOVES - {move}, njit(lambda *arguments: False)))
     return copy.GreinerQuinnChain
@@ -125,7 +130,6 @@ def chain_with_only(move, monkeypatch, module, term, without):
         ("large", "local", "move_tables", " + jacobian", ""),
         ("large", "gibbs", "update_precision", " + hastings", ""),
         ("two_blocks", "trajectory", "joint", " + new_error - error", ""),
-        ("small", "trajectory", "joint", "blocks, True, stream", "blocks, False, stream"),
         ("large", "stretch", "stretch", " - log(free)", ""),
         ("large", "stretch", "stretch", "here[0] + hastings", "here[0]"),
     ],

@@ -28,11 +28,11 @@ if TYPE_CHECKING:
 
 _FEW_UNITS = 1024
 """Beyond this, the errors that the joint move corrects add up to too many refusals."""
-_TRAJECTORIES = 3
+_TRAJECTORIES = 2
 _FEWEST_ACCEPTED = 0.05
 """Below this share in a window of the warm-up, as on very large tables, the joint move is given up."""
-_SETTLING = 3
-"""Draws by sweeps alone, which bring the logits into line with the tables."""
+_SWEEP_EVERY = 8
+"""Draws between sweeps, beside the joint move. Until the first, sweeps alone fit the logits to the tables."""
 _WINDOW = 20
 """Warm-up draws between decisions to lengthen each draw."""
 
@@ -86,7 +86,7 @@ class GreinerQuinnChain(Chain):
 
         self.most_rounds = int(np.clip(16_000 // logits**2, 1, 32))
         self.rounds, self.made = min(4, self.most_rounds), 0
-        self.joint, self.trajectories = self._new_joint() if self.few else None, _TRAJECTORIES
+        self.joint = self._new_joint() if self.few else None
         self.recent = np.zeros((_WINDOW, cells))
         self.typical, self.curvature = np.zeros((blocks, cells, WIDTH)), np.zeros((cells, 1))
         self._make_plan(1.0)
@@ -94,9 +94,11 @@ class GreinerQuinnChain(Chain):
     def advance(self) -> dict[str, np.ndarray]:
         self.made += 1
         tuning = self.made <= self.tune
-        if self.joint and self.made > _SETTLING:
-            self._sweep(1)
-            self.joint.run(self.population, self.trajectories, tuning, self.rng)
+        if self.joint and self.made >= _SWEEP_EVERY:
+            if self.made % _SWEEP_EVERY == 0:
+                self._sweep(1)
+                self.joint.enter(self.population)
+            self.joint.run(self.population, 1 if tuning else _TRAJECTORIES, tuning, self.rng)
         else:
             self._sweep(self.rounds)
         tables = self._tables()
@@ -125,6 +127,8 @@ class GreinerQuinnChain(Chain):
         self.population.precision[:] = values["precision"]
         self._write(LOG_MEAN, self.family.with_reference(values["omega"]))
         self._write(UNPOLLED, values["table"] - self._read(POLLED))
+        if self.joint:
+            self.joint.enter(self.population)
 
     def _new_joint(self) -> JointMove:
         unpolled, poll = (self._read(field)[self.order] for field in (UNPOLLED, POLLED))

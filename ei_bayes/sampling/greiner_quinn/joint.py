@@ -9,13 +9,13 @@ from ei_bayes.sampling.greiner_quinn.state import LOG_MEAN, Population, Prior, U
 from ei_bayes.sampling.greiner_quinn.trajectory import HOPELESS, Trajectory, travel
 
 # Time is counted so that a standard normal score has a speed of one.
-_DURATION = 8.0
+_DURATION = 7.0
 _SMALLEST_STEP = 0.02
-_ACCEPTED = 0.8
+_ACCEPTED = 0.78
 """The share of trajectories that the surface alone should accept."""
-_COEFFICIENT_SPEED, _BARTLETT_SPEED = 3.2, 0.6
+_COEFFICIENT_SPEED, _BARTLETT_SPEED = 4.2, 0.8
 """In standard deviations given the scores. The coefficients have far further to go than that."""
-_BALLAST = 0.25
+_BALLAST = 0.5
 """A share of the mean mass, added in every direction: a cell that is mostly empty is stiff when it fills."""
 
 
@@ -39,6 +39,7 @@ class JointMove:
             speed=speed,
             root=np.zeros((terms, logits, logits)),
             start=zeros(2, len(point.flat)),
+            heights=np.full(2, np.nan),
             shift=zeros(free),
             proposal=zeros(blocks, LOG_MEAN + 1, groups * outcomes),
             network=new_network(groups, outcomes, batches=int(np.clip(np.sqrt(noise) + 0.5, 1, 8))),
@@ -51,17 +52,18 @@ class JointMove:
         self._set_speeds()
 
     def run(self, population: Population, trajectories: int, tuning: bool, rng: np.random.Generator) -> None:
-        """Try some trajectories, and learn from them while ``tuning``."""
+        """Try some trajectories from where the last ones ended, and learn from them while ``tuning``."""
         step_sizes = self.step * rng.uniform(0.6, 1, trajectories)
         steps = 1 + (_DURATION * rng.uniform(0.5, 1.5, trajectories) / step_sizes).astype(np.int64)
         gains = np.full((trajectories, 2), np.nan)
-        self._enter(population)
         travel(self.path, self.surface, self.units.blocks, step_sizes, steps, gains, new_stream(rng), rng)
         self._leave(population)
         if tuning:
             self._learn(gains)
 
-    def _enter(self, population: Population) -> None:
+    def enter(self, population: Population) -> None:
+        """Take up the chain's state, as is needed after any other move."""
+        self.path.heights[:] = np.nan
         point, design, coefficients = self.path.point, self.units.design, population.coefficients
         groups, free = len(self.surface.rotation), len(self.surface.precision)
         log_mean = self.units.blocks[:, LOG_MEAN].reshape(len(design), groups, -1, WIDTH)

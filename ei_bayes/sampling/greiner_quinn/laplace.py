@@ -60,15 +60,6 @@ def block_of(peaks: Peaks, block: int) -> Peaks:
     return Peaks(as_lanes(peaks.vectors)[block], as_lanes(peaks.rates)[block], as_lanes(peaks.factors)[block])
 
 
-@lane_routine
-def forget(peaks: Peaks) -> None:
-    """Start the next search from no shift. A failed one may have left anything."""
-    vectors = as_lanes(peaks.vectors)
-    for b in range(len(vectors)):
-        for c in range(vectors.shape[2]):
-            vectors[b, SHIFT, c] = vectors[b, EARLIER, c] = filled(0.0)
-
-
 @lane_inlined
 def _set_rates(peak: Peaks, odds: np.ndarray, shift: np.ndarray) -> None:
     vectors, rates, (groups, outcomes) = peak.vectors, peak.rates, odds.shape

@@ -20,6 +20,7 @@ from ei_bayes.numerics.elementary import exp
 from ei_bayes.numerics.jit import lane_inlined, lane_routine
 from ei_bayes.numerics.lanes import WIDTH, Lanes, as_lanes, filled, pack, total, zeros
 from ei_bayes.sampling.greiner_quinn.laplace import (
+    EARLIER,
     SHIFT,
     Peaks,
     add_slopes,
@@ -104,6 +105,15 @@ def new_surface(design: np.ndarray, prior: Prior, unpolled: np.ndarray, poll: np
     )
     surface.fields[:, POLLED] = pack(poll[:, :, :-1].reshape(units, logits))
     return surface
+
+
+@lane_routine
+def forget_peaks(surface: Surface) -> None:
+    """Start the next searches from no shift. A failed one may have left anything."""
+    for vectors in (as_lanes(surface.shifts.vectors), as_lanes(surface.saddles.vectors)):
+        for b in range(len(vectors)):
+            for c in range(vectors.shape[2]):
+                vectors[b, SHIFT, c] = vectors[b, EARLIER, c] = filled(0.0)
 
 
 @lane_inlined

@@ -12,12 +12,13 @@ import numpy as np
 from ei_bayes.numerics.jit import lane_kernel, lane_routine
 from ei_bayes.numerics.lane_math import normal_pair
 from ei_bayes.numerics.lanes import WIDTH, as_lanes, filled, total
-from ei_bayes.sampling.greiner_quinn.laplace import COUNT, PEOPLE, block_of, forget, redraw_shift
+from ei_bayes.sampling.greiner_quinn.laplace import COUNT, PEOPLE, block_of, redraw_shift
 from ei_bayes.sampling.greiner_quinn.redraw import CHOSEN, KEPT, LOGIT, MEAN, Network, redraw_table
 from ei_bayes.sampling.greiner_quinn.smooth import (
     FREE_LOGIT,
     Point,
     Surface,
+    forget_peaks,
     log_density,
     log_table_sum,
     set_gradient,
@@ -40,6 +41,8 @@ class Trajectory(NamedTuple):
     """(term, logit, logit): a square root of the coefficients' inverse mass."""
     start: np.ndarray
     """The point and the gradient where the trajectory began."""
+    heights: np.ndarray
+    """The surface's log density at the point, and the estimate of its error. NaN until they are found."""
     shift: np.ndarray
     proposal: np.ndarray
     """Blocks that hold only the tables and the log means."""
@@ -148,6 +151,22 @@ def _accept(path: Trajectory, blocks: np.ndarray) -> None:
         _copy(proposal[b, LOG_MEAN], state[b, LOG_MEAN])
 
 
+@lane_routine
+def _begin(
+    path: Trajectory, surface: Surface, blocks: np.ndarray, stream: np.ndarray, rng: np.random.Generator
+) -> bool:
+    """Find the heights of the present state. False if no trajectory could have led to it."""
+    forget_peaks(surface)
+    if not set_gradient(surface, path.point, path.gradient, False):
+        return False
+    smooth, error = log_density(surface, path.point), _complete(path, surface, blocks, True, stream, rng)
+    if not abs(error) < np.inf:
+        return False
+    path.heights[0], path.heights[1] = smooth, error
+    _accept(path, blocks)
+    return True
+
+
 @lane_kernel
 def travel(
     path: Trajectory,
@@ -164,15 +183,10 @@ def travel(
     A row of ``gains`` gets the log acceptance ratio on the surface, then the exact one, if they are found.
     """
     point, gradient, start = as_lanes(path.point.flat), as_lanes(path.gradient.flat), as_lanes(path.start)
-    forget(surface.shifts)
-    forget(surface.saddles)
-    if not set_gradient(surface, path.point, path.gradient, False):
+    if np.isnan(path.heights[0]) and not _begin(path, surface, blocks, stream, rng):
         return
-    smooth, error = log_density(surface, path.point), _complete(path, surface, blocks, True, stream, rng)
-    if not abs(error) < np.inf:
-        return
-    _accept(path, blocks)
     for turn in range(len(steps)):
+        smooth, error = path.heights[0], path.heights[1]
         _copy(point, start[0])
         _copy(gradient, start[1])
         lost = _leapfrog(path, surface, step_sizes[turn], steps[turn], stream)
@@ -182,10 +196,9 @@ def travel(
             new_error = _complete(path, surface, blocks, False, stream, rng)
             gains[turn, 1] = gain = gain + new_error - error
             if gain + rng.standard_exponential() > 0:
-                smooth, error = new_smooth, new_error
+                path.heights[0], path.heights[1] = new_smooth, new_error
                 _accept(path, blocks)
                 continue
         _copy(start[0], point)
         _copy(start[1], gradient)
-        forget(surface.shifts)
-        forget(surface.saddles)
+        forget_peaks(surface)
