@@ -1,4 +1,8 @@
-"""The chain: its start, its warm-up, and the passage between the model's variables and the kernels' state."""
+"""The chain: its start, its warm-up, and the passage between the model's variables and the kernels' state.
+
+It has two kinds of move. :mod:`.joint` moves everything at once, and is far the quicker where it is accepted.
+:mod:`.sweeps` moves one thing at a time, and works on any data.
+"""
 
 from typing import TYPE_CHECKING
 
@@ -34,7 +38,7 @@ _FEWEST_ACCEPTED = 0.05
 _SWEEP_EVERY = 8
 """Draws between sweeps, beside the joint move. Until the first, sweeps alone fit the logits to the tables."""
 _WINDOW = 20
-"""Warm-up draws between decisions to lengthen each draw."""
+"""Warm-up draws between decisions to lengthen each draw, or give up the joint move."""
 
 
 class GreinerQuinnChain(Chain):
@@ -104,7 +108,7 @@ class GreinerQuinnChain(Chain):
         tables = self._tables()
         if tuning:
             self._make_plan(2 / (self.made + 1))
-            self._lengthen(tables.sum(axis=0).ravel())
+            self._review(tables.sum(axis=0).ravel())
         return {
             "unit_rate": tables / np.maximum(self.family.data.group_counts, 1)[:, :, None],
             **self._coefficients(),
@@ -156,8 +160,8 @@ class GreinerQuinnChain(Chain):
             precision_every=4 if self.few else 1,
         )
 
-    def _lengthen(self, counts: np.ndarray) -> None:
-        """Double the moves in a draw while successive draws of some cell's total stay alike."""
+    def _review(self, counts: np.ndarray) -> None:
+        """Give up a failing joint move, and double a draw's sweeps while some cell's total stays alike."""
         self.recent[(self.made - 1) % _WINDOW] = counts
         if self.made % _WINDOW:
             return

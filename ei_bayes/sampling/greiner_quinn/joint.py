@@ -15,8 +15,8 @@ _ACCEPTED = 0.78
 """The share of trajectories that the surface alone should accept."""
 _COEFFICIENT_SPEED, _BARTLETT_SPEED = 4.2, 0.8
 """In standard deviations given the scores. The coefficients have far further to go than that."""
-_BALLAST = 0.5
-"""A share of the mean mass, added in every direction: a cell that is mostly empty is stiff when it fills."""
+_BALLAST = 25
+"""The mass of so many units is added in every direction, as a mostly empty cell is stiff when it fills."""
 
 
 class JointMove:
@@ -98,7 +98,7 @@ class JointMove:
     def _set_speeds(self) -> None:
         prior, logits = self.surface.prior, len(self.basis)
         mass = self.coefficient_information + np.multiply.outer(prior.precision, np.eye(logits))
-        mass += np.multiply.outer(_BALLAST * np.linalg.trace(mass) / logits, np.eye(logits))
+        mass += np.multiply.outer(_BALLAST * np.linalg.trace(mass) / (logits * self.size), np.eye(logits))
         self.path.root[:] = _COEFFICIENT_SPEED * np.linalg.inv(np.linalg.cholesky(mass)).mT
         mass = self.bartlett_information + prior.psi
         np.fill_diagonal(mass, 2 * prior.nu + self.size)
