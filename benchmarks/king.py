@@ -72,8 +72,8 @@ def speed() -> None:
 
 
 def large() -> None:
-    timed("Louisiana, 3x3", louisiana().data, "king")
-    timed("NZ_2014-01", new_zealand("NZ_2014-01").data, "king")
+    timed("Louisiana, 3x3", louisiana().data, "king", max_draws=4000)
+    timed("NZ_2014-01", new_zealand("NZ_2014-01").data, "king", max_draws=4000)
 
 
 def exact_log_mass(mean: np.ndarray, covariance: np.ndarray, nodes: int = 600) -> float:

@@ -49,7 +49,7 @@ def survey(family: King) -> tuple[Target, Modes]:
     if planes is None:
         return target, _mixture([_heaviest(peaks) for peaks in found])
     units = UnitRates(family.people[0], family.votes, design, rng, points=16)
-    return target, _mixture([_corrected(peaks, units, planes, c) for c, peaks in enumerate(found)])
+    return target, _mixture([_corrected(peaks, units, target, c) for c, peaks in enumerate(found)])
 
 
 def _search(
@@ -114,11 +114,14 @@ def _heaviest(peaks: list[_Peak]) -> list[_Peak]:
     return [peak for peak in peaks if peak.log_mass >= peaks[0].log_mass - _FAINTEST]
 
 
-def _corrected(peaks: list[_Peak], units: UnitRates, planes: Planes, c: int) -> list[_Peak]:
+def _corrected(peaks: list[_Peak], units: UnitRates, target: Target, c: int) -> list[_Peak]:
     """The heaviest peaks, allowing for the error in the approximate likelihood, which grows with the units.
 
-    If one is left and that error has a steep slope across it, the planes are tilted to match.
+    If one is left and that error has a steep slope across it, the planes are tilted to match. That moves
+    the peak, so it is repeated.
     """
+    planes = target[2]
+    assert planes is not None
 
     def errors(estimate: Callable, points: np.ndarray) -> np.ndarray:
         return estimate(c, points) - [log_likelihood(x, units.size, None, planes, c)[0] for x in points]
@@ -127,13 +130,13 @@ def _corrected(peaks: list[_Peak], units: UnitRates, planes: Planes, c: int) -> 
     best, *others = _heaviest(
         [_Peak(p.log_mass + shift, *p[1:]) for p, shift in zip(peaks, shifts, strict=True)]
     )
-    if not others:
-        slope = np.subtract(
-            *np.split(errors(units.refine, best.centre + np.vstack([best.root, -best.root]) / 2), 2)
-        )
-        if 1 < np.linalg.norm(slope) < 20:
-            planes.tilt[c] = np.linalg.solve(best.root, slope)
-            best.centre[:] += best.root @ slope
+    for steepest in () if others else (1.0, 0.5, 0.5, 0.5, 0.5):
+        points = best.centre + np.vstack([best.root, -best.root]) / 2
+        slope = np.subtract(*np.split(errors(units.refine, points), 2))
+        if not steepest < np.linalg.norm(slope) < 20:
+            break
+        planes.tilt[c] += np.linalg.solve(best.root, slope)
+        (best,) = _peaks(partial(_loss, target, c), best.centre[None])
     return [best, *others]
 
 
