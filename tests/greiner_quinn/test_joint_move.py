@@ -89,6 +89,11 @@ def test_tables_and_their_sum_match_enumeration(people, counts, batches):
     assert (np.abs(drawn.mean(axis=0) - exact) <= 4.5 * stats.sem(drawn) + 1e-9).all()
 
 
+def test_warm_up_keeps_the_joint_move_only_where_sweeps_are_slow():
+    assert warmed_up(simulate(60, 2, 2, segregation=0.8, random_seed=0).data, 80).joint is None
+    assert warmed_up(simulate(60, 4, 4, size=5_000, segregation=0.05, random_seed=0).data, 80).joint
+
+
 def test_most_trajectories_are_accepted_on_a_usual_election():
     joint = warmed_up(simulate(60, 4, 3, random_seed=0).data, 60).joint
     assert np.mean(joint.accepted[20:]) > 0.5

@@ -1,7 +1,7 @@
 """The chain: its start, its warm-up, and the passage between the model's variables and the kernels' state.
 
-It has two kinds of move. :mod:`.joint` moves everything at once, and is far the quicker where it is accepted.
-:mod:`.sweeps` moves one thing at a time, and works on any data.
+It has two kinds of move. :mod:`.sweeps` moves one thing at a time, and works on any data. :mod:`.joint` moves
+everything at once, and is far the quicker where the sweeps crawl. Warm-up tries them in that order.
 """
 
 from typing import TYPE_CHECKING
@@ -33,12 +33,16 @@ if TYPE_CHECKING:
 _FEW_UNITS = 1024
 """Beyond this, the errors that the joint move corrects add up to too many refusals."""
 _TRAJECTORIES = 2
+_CRAWLING = 0.75
+"""A squared jump over a variance. It is 2 for independent draws; below this, the joint move pays."""
 _FEWEST_ACCEPTED = 0.05
 """Below this share in a window of the warm-up, as on very large tables, the joint move is given up."""
 _SWEEP_EVERY = 8
-"""Draws between sweeps, beside the joint move. Until the first, sweeps alone fit the logits to the tables."""
+"""Draws between sweeps, beside the joint move."""
 _WINDOW = 20
-"""Warm-up draws between decisions to lengthen each draw, or give up the joint move."""
+"""Warm-up draws between decisions."""
+_TRIAL = 2 * _WINDOW
+"""Draws by sweeps alone: a window to settle, and one to judge. A short warm-up has no room for it."""
 
 
 class GreinerQuinnChain(Chain):
@@ -91,15 +95,16 @@ class GreinerQuinnChain(Chain):
         self.most_rounds = int(np.clip(16_000 // logits**2, 1, 32))
         self.rounds, self.made = min(4, self.most_rounds), 0
         self.joint = self._new_joint() if self.few else None
-        self.recent = np.zeros((_WINDOW, cells))
+        self.first_joint = _TRIAL if tune >= 2 * _TRIAL else _SWEEP_EVERY
+        self.recent = np.zeros((_WINDOW, cells + logits))
         self.typical, self.curvature = np.zeros((blocks, cells, WIDTH)), np.zeros((cells, 1))
         self._make_plan(1.0)
 
     def advance(self) -> dict[str, np.ndarray]:
         self.made += 1
         tuning = self.made <= self.tune
-        if self.joint and self.made >= _SWEEP_EVERY:
-            if self.made % _SWEEP_EVERY == 0:
+        if self.joint and (self.made > self.first_joint or self.made == 1):  # the first draw compiles it
+            if self.made % _SWEEP_EVERY == 1:
                 self._sweep(1)
                 self.joint.enter(self.population)
             self.joint.run(self.population, 1 if tuning else _TRAJECTORIES, tuning, self.rng)
@@ -108,7 +113,7 @@ class GreinerQuinnChain(Chain):
         tables = self._tables()
         if tuning:
             self._make_plan(2 / (self.made + 1))
-            self._review(tables.sum(axis=0).ravel())
+            self._review(np.append(tables.sum(axis=0), self.population.coefficients[0]))
         return {
             "unit_rate": tables / np.maximum(self.family.data.group_counts, 1)[:, :, None],
             **self._coefficients(),
@@ -155,21 +160,24 @@ class GreinerQuinnChain(Chain):
         self.forest.costs[:] = -np.log(self.typical + self.typical**2 / self.curvature).mean(axis=2)
         prior_share = (self.curvature / (self.curvature + self.typical)).mean(axis=(0, 2))
         self.plan = Plan(
-            stretched=np.flatnonzero((prior_share > 0.25) & (self.joint is None)),
+            stretched=np.flatnonzero(prior_share > 0.25),
             stretch_every=32 if self.few else 2,
             precision_every=4 if self.few else 1,
         )
 
-    def _review(self, counts: np.ndarray) -> None:
-        """Give up a failing joint move, and double a draw's sweeps while some cell's total stays alike."""
-        self.recent[(self.made - 1) % _WINDOW] = counts
+    def _review(self, watched: np.ndarray) -> None:
+        """After each window, choose the moves. ``watched`` holds the cells' totals, then ``mu``."""
+        self.recent[(self.made - 1) % _WINDOW] = watched
         if self.made % _WINDOW:
             return
-        if self.joint and np.mean(self.joint.accepted[-_WINDOW:]) < _FEWEST_ACCEPTED:
-            self.joint = None
-        jumps = (np.diff(self.recent, axis=0) ** 2).mean(axis=0)
-        if (jumps < self.recent.var(axis=0)).any():
-            self.rounds = min(2 * self.rounds, self.most_rounds)
+        jumps, spread = (np.diff(self.recent, axis=0) ** 2).mean(axis=0), self.recent.var(axis=0)
+        if self.joint is None:
+            if (jumps < spread)[: self.curvature.size].any():
+                self.rounds = min(2 * self.rounds, self.most_rounds)
+        elif self.made == self.first_joint:
+            self.joint = self.joint if (jumps < _CRAWLING * spread).any() else None
+        elif self.made > self.first_joint and np.mean(self.joint.accepted[-_WINDOW:]) < _FEWEST_ACCEPTED:
+            self.joint, self.rounds = None, self.most_rounds
 
     def _coefficients(self) -> dict[str, np.ndarray]:
         _, groups, outcomes = self.family.data.shape

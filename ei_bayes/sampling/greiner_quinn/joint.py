@@ -9,9 +9,9 @@ from ei_bayes.sampling.greiner_quinn.state import LOG_MEAN, Population, Prior, U
 from ei_bayes.sampling.greiner_quinn.trajectory import HOPELESS, Trajectory, travel
 
 # Time is counted so that a standard normal score has a speed of one.
-_DURATION = 7.0
+_DURATION = 8.0
 _SMALLEST_STEP = 0.02
-_ACCEPTED = 0.78
+_ACCEPTED = 0.75
 """The share of trajectories that the surface alone should accept."""
 _COEFFICIENT_SPEED, _BARTLETT_SPEED = 4.2, 0.8
 """In standard deviations given the scores. The coefficients have far further to go than that."""
