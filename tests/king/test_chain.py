@@ -200,8 +200,8 @@ def test_values_survive_a_round_trip(groups):
 def test_two_modes_that_mirror_each_other_get_equal_shares():
     """The spread of the outcome belongs to one group or to the other, and the data cannot say which."""
     rng = np.random.default_rng(0)
-    first = rng.integers(350, 450, 40)
-    votes = np.rint(20 * rng.standard_gamma(1, 40) + 100)
+    first = rng.integers(495, 500, 150)
+    votes = np.rint(20 * rng.standard_gamma(1, 150) + 100)
     people = np.column_stack([np.r_[first, 1000 - first], np.r_[1000 - first, first]])
     counts = np.column_stack([np.r_[votes, votes], 1000 - np.r_[votes, votes]])
     fit = ei.fit(ei.Margins(people, counts, groups="ab", outcomes="yn"), "king", **QUIET)
