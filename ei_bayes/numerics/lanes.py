@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numba.np.arrayobj import populate_array
@@ -22,12 +22,6 @@ from numba.np.arrayobj import populate_array
 WIDTH = 32
 
 type Lanes = Any
-
-# Kernels allocate nothing, so they need no reference counts, which would cost more than their arithmetic.
-_OPTIONS = {"error_model": "numpy", "fastmath": {"contract", "reassoc"}, "_nrt": False}
-kernel = partial(njit, cache=True, nogil=True, **_OPTIONS)
-routine = partial(njit, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
-inlined = partial(routine, forceinline=True)
 
 _FLOATS, _INTEGERS, _FLAGS = (
     ir.VectorType(t, WIDTH) for t in (ir.DoubleType(), ir.IntType(64), ir.IntType(1))

@@ -107,7 +107,8 @@ def test_arviz_draws_the_checks(fits):
 def test_new_units_are_matched_by_label(fits):
     frame = pd.DataFrame({"group_2": [0, 1000], "group_1": [500, 0], "region": "region_2"}, index=["p", "q"])
     counts = ei.sample_posterior_predictive(fits["king"], frame)["posterior_predictive"]["outcome_counts"]
-    expected = ei.summary(fits["king"])["mean"].to_numpy()[::2] * [500, 1000]
+    # A new unit is like the average unit, whatever the units' sizes.
+    expected = fits["king"]["unit_posterior"]["unit_rate_mean"].mean("unit").values[:, 0] * [500, 1000]
     assert counts.sel(outcome="outcome_1").mean(("chain", "draw")).values == pytest.approx(expected, rel=0.03)
     assert "posterior_predictive" not in fits["king"].children
 
