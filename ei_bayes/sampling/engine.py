@@ -92,6 +92,7 @@ class KernelEngine(Engine):
     def __init__(self, model: "pm.Model", declared: Declaration, chain_type: type[Chain], run: Run) -> None:
         self.run, self.name, self.stats = run, chain_type.name, chain_type.stats
         self.tune = chain_type.default_tune if run.tune is None else run.tune
+        run.begin(COMPILING, run.chains * self.tune)  # a chain's start can take a search
         self.chains = [chain_type(declared.family, rng, self.tune) for rng in run.generators()]
         # The kernels know nothing of Deterministics that a user added, so PyTensor evaluates those.
         self.added = [var for var in model.deterministics if var.name not in declared.deterministics]

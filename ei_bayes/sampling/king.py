@@ -46,10 +46,28 @@ class KingChain(Chain):
         self.metric = np.stack([self.modes.factor[chosen]] * 2, axis=1)
         self.step, self.time = np.full(count, 0.3), np.full(count, _QUARTER_TURN)
         self.units = UnitRates(family.people[0], family.votes, family.design, rng) if self.size > 2 else None
-        self._move_to(self.modes.centre[chosen])
+        centres = self.modes.centre[chosen]
+        self._move_to(np.array([self._near(c, centre) for c, centre in enumerate(centres)]))
         if self.units is not None:
             for c in range(count):
                 self.units.estimate(c, self.state.theta[c, None])
+
+    def _near(self, c: int, centre: np.ndarray) -> np.ndarray:
+        """A random start about a mode. Chains that start apart cannot seem to agree by standing still."""
+
+        def log_posterior(theta: np.ndarray) -> float:
+            logp = log_prior(theta, self.target[0])[0]
+            return (
+                logp + log_likelihood(theta, self.size, *self.target[1:], c)[0] if np.isfinite(logp) else logp
+            )
+
+        step, top = self.metric[c, 0] @ self.rng.standard_normal(len(centre)), log_posterior(centre)
+        # A normal posterior would fall by a quarter of the limit, but a mode can lie beside a cliff.
+        for _ in range(10):
+            if abs(top - log_posterior(centre + step)) < 2 * len(centre):
+                break
+            step /= 2
+        return centre + step
 
     def _move_to(self, theta: np.ndarray) -> None:
         found = [log_likelihood(row, self.size, *self.target[1:], c) for c, row in enumerate(theta)]

@@ -145,5 +145,5 @@ def _mixture(found: list[list[_Peak]]) -> Modes:
     most = max(map(len, found))
     padded = [peaks + [peaks[0]._replace(log_mass=-np.inf)] * (most - len(peaks)) for peaks in found]
     log_mass, centre, root = (np.array([[peak[k] for peak in peaks] for peaks in padded]) for k in range(3))
-    weight, log_volume = special.softmax(log_mass / 3, axis=1), np.linalg.slogdet(root)[1]
-    return Modes(weight, centre, root, np.linalg.inv(root), weight * np.exp(log_volume[:, :1] - log_volume))
+    log_weight, log_volume = special.log_softmax(log_mass / 3, axis=1), np.linalg.slogdet(root)[1]
+    return Modes(np.exp(log_weight), centre, root, np.linalg.inv(root), log_weight - log_volume)

@@ -29,8 +29,8 @@ class Modes(NamedTuple):
     factor: np.ndarray
     """The symmetric root of the scale matrix."""
     inverse: np.ndarray
-    height: np.ndarray
-    """In proportion to the weight over the factor's determinant."""
+    log_height: np.ndarray
+    """The log of the weight over the factor's determinant."""
 
 
 @kernel
@@ -94,14 +94,13 @@ def _hamiltonian(
 
 @kernel
 def _log_mixture(modes: Modes, c: int, theta: np.ndarray) -> float:
-    density = 1e-300
+    found = -np.inf
     for m in range(modes.weight.shape[1]):
         standard = np.zeros(len(theta))
         _add(standard, 1.0, modes.inverse[c, m], theta - modes.centre[c, m])
-        density += modes.height[c, m] * (1 + (standard * standard).sum() / _DEGREES) ** (
-            -(_DEGREES + len(theta)) / 2
-        )
-    return math.log(density)
+        drop = (_DEGREES + len(theta)) / 2 * math.log1p((standard * standard).sum() / _DEGREES)
+        found = np.logaddexp(found, modes.log_height[c, m] - drop)
+    return found
 
 
 @kernel

@@ -197,6 +197,24 @@ def test_values_survive_a_round_trip(groups):
         assert second.units.get() == pytest.approx(first.units.get(), abs=1e-9)
 
 
+def test_the_jumps_density_holds_for_hundreds_of_parameters():
+    rng, size, weights, scales = np.random.default_rng(0), 400, np.array([0.7, 0.3]), np.array([1.0, 1.02])
+    centres, roots = rng.normal(0, 0.1, (2, size)), scales[:, None, None] * np.eye(size)
+    parts = weights, centres, roots, np.linalg.inv(roots), np.log(weights) - size * np.log(scales)
+    modes, points = king_steps.Modes(*(part[None] for part in parts)), rng.normal(size=(2, size))
+    each = [stats.multivariate_t(c, r @ r, df=5).logpdf(points) for c, r in zip(centres, roots, strict=True)]
+    expected = np.logaddexp(*(np.log(weights)[:, None] + each))
+    found = [king_steps._log_mixture(modes, 0, point) for point in points]
+    assert np.diff(found) == pytest.approx(np.diff(expected))
+
+
+@pytest.mark.parametrize("groups", [2, 3])
+def test_chains_start_apart(groups):
+    family = declaration_of(small_model(groups)).family
+    starts = [KingChain(family, np.random.default_rng(seed), 0).state.theta for seed in range(6)]
+    assert len(np.unique(starts)) == np.size(starts)
+
+
 def test_two_modes_that_mirror_each_other_get_equal_shares():
     """The spread of the outcome belongs to one group or to the other, and the data cannot say which."""
     rng = np.random.default_rng(0)
