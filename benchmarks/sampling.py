@@ -23,7 +23,7 @@ from benchmarks import cases
 from ei_bayes.sampling.convergence import judge
 
 TUNED_ON = ["Caddo", "NZ_2014-01"]
-HELD_OUT = ["Ouachita", "NZ_2008-30"]
+HELD_OUT = ["Ouachita", "NZ_2008-30", "NZ_2002-03", "NZ_2014-39"]
 PYEI = """
 import sys, time
 import numpy as np
