@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
 from scipy import linalg
 
-from ei_bayes.data.labels import Labels, listed
+from ei_bayes.data.labels import Labels, fold, listed
 from ei_bayes.data.margins import MAX_UNITS, refuse
 from ei_bayes.data.numbers import as_numbers, is_number
 from ei_bayes.data.tables import read_table
@@ -44,6 +45,11 @@ def take(frame: pd.DataFrame, y: str, x: Labels, size: str) -> Columns:
     if repeated := [name for name in dict.fromkeys(roles) if roles.count(name) > 1]:
         raise InputError(f"Column {first_few(repeated)} is named more than once among y, x and size.")
     sizes, columns = read_columns(frame, roles[:-1], size, least=MIN_UNITS + 2 * (len(terms) - 1))
+    for (name, values), (other, others) in combinations([*columns.items(), (roles[-1], sizes)], 2):
+        if fold(name) == fold(other) and np.array_equal(values, others):
+            raise InputError(
+                f"{name!r} and {other!r} are one column, named more than once among y, x and size."
+            )
     predictors = np.column_stack([columns[term] for term in terms])
     values, vectors = np.linalg.eigh(np.atleast_2d(np.corrcoef(predictors, rowvar=False)))
     if values[0] < 1e-10:

@@ -56,11 +56,13 @@ class Means:
 
         ``outcomes`` names the columns of unit means. ``limits`` gives the range of one person's values,
         from which bounds follow. The other keywords, such as ``unit``, ``total``, ``region`` and
-        ``decimal``, are those of :func:`ei_bayes.read`.
+        ``decimal``, are those of :func:`ei_bayes.read` for a single table.
         """
         groups, outcomes, covariates = listed(groups), listed(outcomes), listed(covariates)
         if not outcomes:
             raise InputError("Name at least one column of unit means in outcomes.")
+        if "demographics" in keywords:
+            raise InputError("Means take one table. Merge the demographics into the frame first.")
         names = [*outcomes, *covariates]
         if repeated := [name for name in dict.fromkeys(outcomes) if names.count(name) > 1]:
             raise InputError(

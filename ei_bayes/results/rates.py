@@ -118,7 +118,10 @@ def area(fit: xr.DataTree, units: ArrayLike | None = None, *, region: str | None
         and pd.api.types.is_bool_dtype(units)
         and not data.indexed_by(units.index)
     ):
-        raise InputError("A boolean Series must be indexed by unit label. Or pass the labels themselves.")
+        raise InputError(
+            "A boolean Series must be indexed by unit label. If its index is numbers that are labels, give "
+            "it a name with rename_axis('unit'). Or pass the labels themselves."
+        )
     rows = data.positions(cast(ArrayLike, units))
     kept = fit[UNITS]["unit_rate"].isel(unit=rows)
     people = xr.DataArray(data.group_counts[rows].astype(float), dims=("unit", "group"))

@@ -126,6 +126,8 @@ class NutpieEngine(TraceEngine):
                     **self.options,
                 )
             except AttributeError as error:  # its answer to an option that it does not know
+                if not any(option in str(error) for option in self.options):
+                    raise
                 raise InputError(f"nutpie refused the options {self.options}: {error}.") from error
             result = None
             try:

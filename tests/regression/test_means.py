@@ -29,6 +29,11 @@ def means_of(frame, **keywords):
     )
 
 
+def test_a_second_table_is_refused_with_the_way_out(towns):
+    with pytest.raises(ei.InputError, match="Merge the demographics"):
+        Means.from_frame(towns[0][["income"]], ["owners", "renters"], "income", demographics=towns[0])
+
+
 def test_continuous_outcomes(towns):
     frame, truth = towns
     data = means_of(frame)
