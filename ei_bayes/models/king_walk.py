@@ -67,8 +67,14 @@ _PEOPLE, _MEAN, _PRECISION, _SHIFT, _INTERCEPT, _GAP, LEVELS, RATES, _CHOSEN, OF
 
 def empty_route(size: int) -> Route:
     """Room for a block of units with so many groups."""
-    rows = (zeros(count, size) for count in (OFFSETS + 1, size, size))
-    return Route(zeros(1 + size + EXTRA_ROWS, 1 + size), zeros(size), *rows, zeros(1))
+    return Route(
+        normal=zeros(1 + size + EXTRA_ROWS, 1 + size),
+        means=zeros(size),
+        sorted=zeros(OFFSETS + 1, size),
+        precision=zeros(size, size),
+        steps=zeros(size, size),
+        log_spread=zeros(1),
+    )
 
 
 @lane_routine
